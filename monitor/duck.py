@@ -15,14 +15,12 @@ Relation = duckdb.DuckDBPyRelation
 
 
 @contextmanager
-def connect(threads: int | None = None, memory: str | None = None) -> Iterator[Connection]:
+def connect(threads: int | None = None) -> Iterator[Connection]:
     """A private database that downloads nothing and spills to a private folder."""
     with tempfile.TemporaryDirectory(prefix="abmon-") as spill:
         config: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": spill}
         if threads:
             config["threads"] = threads
-        if memory:
-            config["memory_limit"] = memory
         with duckdb.connect(config=config) as connection:
             connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
             yield connection
@@ -36,6 +34,12 @@ def view(connection: Connection, name: str, table: pa.Table) -> Iterator[None]:
         yield
     finally:
         connection.unregister(name)
+
+
+def query(connection: Connection, sql: str, arriving: pa.Table) -> pa.Table:
+    """The answer to a query on a table that it calls `arriving`, in the order of its rows."""
+    with view(connection, "arriving", arriving.combine_chunks()):
+        return connection.sql(sql).to_arrow_table()
 
 
 @cache

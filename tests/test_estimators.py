@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 from statsmodels.stats.multitest import multipletests
 
 import monitor
-from monitor.counting import recount
+from monitor.counting import recount, shelf
+from monitor.events import documents
 
 LINEAR = ["dim", "ols_adj", "ols_int", "cuped"]
 ADJUSTED = ["ols_adj", "ols_int", "cuped", "did", "mlrate"]
@@ -335,13 +336,14 @@ def test_a_closed_experiment_gives_the_reference_answers_a_cap_and_segments(shar
         assert len(found) > 1 and found == pytest.approx(expected[list(found)].to_dict())
 
 
-def test_a_close_that_cannot_keep_to_its_memory_gives_the_same_answer(tmp_path, monkeypatch):
+def test_a_close_whose_impressions_wait_on_disk_gives_the_same_answer(tmp_path, monkeypatch):
     spec = {"name": "x", "arms": ["A", "B"], "covariates": ["last_gift", "country"]}
     monitor.simulate(spec, to=tmp_path / "log", rate=0.2, users=3000)
     expected = monitor.replay(spec, tmp_path / "log", complete=True)
-    for limit in ("100KB", "8MB"):
-        monkeypatch.setattr(recount, "MEMORY", limit)
-        assert monitor.replay(spec, tmp_path / "log", complete=True).estimates == expected.estimates
+    monkeypatch.setattr(documents, "BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(recount, "MEMORY_BYTES", 100_000)
+    monkeypatch.setattr(shelf, "SHARE_ROWS", 1000)
+    assert monitor.replay(spec, tmp_path / "log", complete=True).estimates == expected.estimates
 
 
 def test_reshuffled_real_data_is_seldom_significant(shared):

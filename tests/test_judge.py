@@ -155,6 +155,7 @@ def test_a_judge_that_is_far_behind_takes_the_same_looks(db, tmp_path, monkeypat
     monkeypatch.setattr(reading, "SPAN_EVENTS", 100)
     monkeypatch.setattr(judges, "PILE", 150)
     monkeypatch.setattr(judges, "BUFFER_ROWS", 50)
+    monkeypatch.setattr(judges, "MEMORY_BYTES", 2000)
     spec = {**SPEC, "after_decision": "continue"}
     events = logs.messy(Random(3), users=600, minutes=900)
     with doors.service(db, spec) as service:
@@ -162,6 +163,20 @@ def test_a_judge_that_is_far_behind_takes_the_same_looks(db, tmp_path, monkeypat
             service.log.append(service.batch(events[start : start + 60]))
         result = service.status()
     assert_same_looks(result, monitor.replay(spec, logs.write(tmp_path / "log", events)))
+
+
+def test_a_copy_of_an_impression_from_before_the_start_makes_nobody_pending(db):
+    with doors.service(db, {**SPEC, "start": logs.at(5)}) as service:
+        service.feed([shown("u", "A", 6, event_id="e"), shown("v", "B", 7)])
+        assert [arm.pending for arm in service.status().arms] == [1, 1]
+        service.feed([shown("u", "A", 4, event_id="e")])
+        assert [arm.pending for arm in service.status().arms] == [0, 1]
+
+
+def test_a_pending_users_gift_with_no_readable_time_is_counted_as_rejected(db):
+    with doors.service(db, SPEC) as service:
+        service.feed([shown("u", "A", 0), gave("u", 1, timestamp="soon")])
+        assert service.status().counts.rejected_donations == 1
 
 
 def test_an_unnamed_gift_counts_in_every_experiment_that_its_user_is_in(db):

@@ -1,18 +1,20 @@
-"""What a counter has counted, added up: its users, its gifts, and the tally of them all."""
+"""What a counter has counted, added up: its users, and the tally of everything."""
 
 from collections import Counter as Multiset
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Self
 
 import numpy as np
 
 from monitor import times
+from monitor.counting.audit import Audit, Scope
+from monitor.counting.convert import BILLION, Outcomes
 from monitor.counting.counter import Counter
-from monitor.result import PULSE_MINUTES, Arm, Counts, Pulse, Tally
-
-_PEOPLE = " UNION ALL ".join(
-    f"SELECT person FROM {table}" for table in ("users", "givers", "named_gifts")
-)
+from monitor.counting.enrol import Users
+from monitor.counting.rows import Flags
+from monitor.experiment import Experiment
+from monitor.result import Arm, Counts, Tally
 
 
 @dataclass
@@ -31,100 +33,39 @@ class Totals:
     first_entry: int = times.NEVER
     last_entry: int = -1
 
-    def cover(self, first: int, last: int) -> None:
-        self.first_entry = min(self.first_entry, first)
-        self.last_entry = max(self.last_entry, last)
+    def add(
+        self, experiment: Experiment, users: Users, outcomes: Outcomes, which: Flags | bool = True
+    ) -> Self:
+        if not (which := which & (users.first < times.NEVER)).any():
+            return self
+        self.first_entry = int(users.first.min(where=which, initial=self.first_entry))
+        self.last_entry = int(users.first.max(where=which, initial=self.last_entry))
+        self.two_arms += int(np.count_nonzero(which & users.two_arms))
+        self.late += int(users.late.sum(where=which))
+
+        counted = which & users.counted(experiment)
+        self.unread += int(np.count_nonzero(counted & outcomes.unread))
+        self.early += int(np.count_nonzero(counted & outcomes.early))
+        self.users.update(dict(enumerate(np.bincount(users.arm[counted]).tolist())))
+        donors = np.flatnonzero(counted & outcomes.converted)
+        # Apart, these sums stay within the whole numbers that a float holds exactly.
+        parts = None, *np.divmod(outcomes.billionths[donors], BILLION)
+        sums = (np.bincount(users.arm[donors], part).tolist() for part in parts)
+        for arm, (conversions, whole, rest) in enumerate(zip(*sums, strict=True)):
+            self.conversions[arm] += conversions
+            self.billionths[arm] += int(whole) * BILLION + int(rest)
+
+        paid, firsts = counted[outcomes.payer], np.full(len(outcomes.units), times.NEVER)
+        np.minimum.at(firsts, outcomes.unit[paid], users.first[outcomes.payer[paid]])
+        for unit, first in zip(outcomes.units, firsts.tolist(), strict=True):
+            if unit and first < self.units.get(unit, times.NEVER):
+                self.units[unit] = first
+        return self
 
 
-@dataclass(frozen=True)
-class Audit:
-    """The pulse, the rejected gifts that name no experiment, and the columns of audit.sql."""
-
-    pulse: Pulse | None
-    rejected: dict[str, int]
-    rejected_donations: int
-    records: int
-    distinct: int
-    donations: int
-    unattributed: int
-    unmatched: int
-    orphans: int
-    after_window: int
-    late: int
-    late_donations: int
-    lateness_needed: int
-
-
-def sum_users(counter: Counter, condition: str, totals: Totals | None = None) -> Totals:
-    """Add the users in `users` who meet an SQL condition to some totals."""
-    totals = totals or Totals()
-    rows = counter.db.execute(
-        f"""SELECT arm, left_out, least_unit, greatest_unit, min(first), max(first),
-            count(*) FILTER (two_arms), sum(late), count(*), count(*) FILTER (converted),
-            count(*) FILTER (unread), count(*) FILTER (early),
-            coalesce(sum(amount), 0)::VARCHAR
-        FROM users WHERE {condition} GROUP BY ALL"""
-    )
-    for arm, left_out, least, greatest, first, last, two_arms, late, *sums in rows.fetchall():
-        totals.cover(first, last)
-        totals.two_arms += two_arms
-        totals.late += late
-        if not left_out:
-            users, conversions, unread, early, amount = sums
-            totals.users[arm] += users
-            totals.conversions[arm] += conversions
-            totals.unread += unread
-            totals.early += early
-            totals.billionths[arm] += int(amount.replace(".", ""))
-            for unit in filter(None, (least, greatest)):
-                totals.units[unit] = min(first, totals.units.get(unit, first))
-    return totals
-
-
-def audit(
-    counter: Counter, *totals: Totals, entrants: str = "SELECT first, arm FROM users"
-) -> Audit:
-    """What became of the gifts in scope.
-
-    `entrants` is a query for everyone who is not in the table `settled`.
-    """
-    first, last_end = _span(counter, *totals)
-    whole = counter.ledger.whole_input
-    scope = {
-        "scope_start": 0 if whole else first,
-        "scope_end": times.NEVER if whole else last_end,
-    }
-    # A replay's ledger has counted these already.
-    unread = [] if whole else counter.run("unread", **scope).fetchall()
-    counter.run("given", people=_PEOPLE)
-    ((records, distinct, donations, unattributed, unmatched, orphans, *rest),) = counter.run(
-        "audit", whole_input=whole, **scope
-    ).fetchall()
-    ((more, more_distinct, gifts, strays),) = counter.run("strangers", **scope).fetchall()
-    return Audit(
-        _pulse(counter, entrants),
-        {reason: records for reason, records, _ in unread},
-        sum(donations for *_, donations in unread),
-        records + more,
-        distinct + more_distinct,
-        donations + gifts,
-        unattributed + gifts,
-        unmatched + strays,
-        # A service cannot tell whether a gift that names no experiment belongs to another.
-        orphans + strays * whole,
-        *rest,
-    )
-
-
-def _pulse(counter: Counter, entrants: str) -> Pulse | None:
-    if not (clock := counter.ledger.clock.time):
-        return None
-    bands = np.zeros((3, len(counter.experiment.arms), len(PULSE_MINUTES)), int)
-    found = counter.run("pulse", entrants=entrants, clock=clock, since=clock - times.DAY)
-    for kind, arm, band, count in found.fetchall():
-        bands[kind, arm, band] = count
-    users, donors, gifts = bands.tolist()
-    return Pulse(users=users, donors=donors, gifts=gifts)
+def scope(counter: Counter, *totals: Totals) -> Scope:
+    """When the unnamed gifts that an experiment accounts for are stamped."""
+    return (0, times.NEVER) if counter.ledger.whole_input else _span(counter, *totals)
 
 
 def _span(counter: Counter, *totals: Totals) -> tuple[int, int]:
@@ -142,7 +83,7 @@ def tally(
     first, last_end = _span(counter, settled, pending)
     accepted = ledger.impressions + gifts.records
     duplicates += gifts.records - gifts.distinct
-    rejected = ledger.rejected + Multiset(gifts.rejected)
+    rejected = ledger.rejected + gifts.rejected
     units = settled.units | ({experiment.currency: 0} if experiment.currency else {})
     currencies = sorted(units)
     return Tally(
@@ -151,7 +92,7 @@ def tally(
                 arm=name,
                 users=settled.users[arm],
                 conversions=settled.conversions[arm],
-                amount=settled.billionths[arm] / 10**9 if len(currencies) <= 1 else None,
+                amount=settled.billionths[arm] / BILLION if len(currencies) <= 1 else None,
                 pending=pending.users[arm],
                 pending_conversions=pending.conversions[arm],
             )

@@ -1,173 +1,118 @@
-"""The counting statements, run for one experiment.
+"""One experiment's events on their way to being counted.
 
-`Recount` runs them once over everything, and `Sliding` on a slice of the users at a time.
+`Recount` counts them once at the end, and `Sliding` as their users settle.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from monitor import duck, times
-from monitor.counting.gifts import Gifts
+from monitor.counting.convert import BILLION, Outcomes, convert
+from monitor.counting.enrol import Entrants, Impressions, Users
+from monitor.counting.gifts import Accepted, Gifts, Rejected
 from monitor.counting.ledger import Ledger
-from monitor.counting.period import period
+from monitor.counting.rows import Hashes, Ints, locate, order
 from monitor.counting.schedule import Settled
-from monitor.events.covariates import number_and_word
-from monitor.events.documents import pointer
+from monitor.events import covariates
 from monitor.events.span import Span
 from monitor.experiment import Experiment
 
+_HASHED = """SELECT
+    hash(user_id) AS person,
+    -- Rule 1: what makes two impressions of one user the same event.
+    if(event_id IS NULL, hash(stamped * 64 + arm), hash(event_id)) AS key
+FROM arriving"""
+
 
 class Counter:
-    def __init__(self, experiment: Experiment, gifts: Gifts, ledger: Ledger) -> None:
-        self.experiment = experiment
-        self.gifts = gifts
-        self.ledger = ledger
+    def __init__(self, experiment: Experiment, unnamed: Gifts, ledger: Ledger) -> None:
+        self.experiment, self.ledger = experiment, ledger
+        self.connection = unnamed.connection
+        # Rule 5, attribution: the gifts that name this experiment or none.
+        self.named, self.unnamed = Gifts(self.connection, experiment.name), unnamed
         self.position = 0
-        # Temporary tables belong to a cursor, so each experiment has its own set.
-        self.db = gifts.connection.cursor()
-        self.named_gifts = Gifts(self.db, experiment.name)
-        self.db.execute(duck.statement(__package__, "tables"))
         self._impressions: list[pa.Table] = []
-        self._arrivals: list[pa.Table] = []
         self.buffered = 0
-        # Gifts that arrived far enough behind the clock to be late, if their user had settled.
-        self.overdue = 0
+        # What the clock said at each position that brought a gift from over `lateness` before.
+        self.overdue: dict[int, int] = {}
 
     @property
     def horizon(self) -> int:
         """Users who entered before this time have settled by the clock."""
         return self.ledger.clock.time - self.experiment.settling
 
-    def add(self, span: Span) -> pa.Table:
-        """Buffer a span, and move the clock. Gives the impressions that it held."""
+    def add(self, span: Span, unnamed: pa.Table) -> pa.Table:
+        """Buffer a span that had these unnamed gifts, and move the clock. Gives its impressions."""
         impressions, arrivals = self.ledger.add(self.experiment, span)
-        if len(span.events):
-            self.named_gifts.add(span.events)
-            self._impressions.append(impressions)
-        self._arrivals.append(arrivals)
-        self.buffered += len(impressions) + len(arrivals)
         self.position = span.position
-        if self.ledger.whole_input:
-            self._note_outsiders(span.events, len(impressions))
+        positions = np.array([chunk.position for chunk in span.chunks], np.int64)
+        lateness = times.micros(self.experiment.lateness)
+
+        def overdue(events: pa.Table) -> Ints:
+            if not arrivals.any():
+                return np.zeros(len(events), np.int64)
+            arrived = arrivals[np.searchsorted(positions, events["position"].to_numpy())]
+            return np.where(arrived > events["stamped"].to_numpy() + lateness, arrived, 0)
+
+        for gifts in filter(len, (self.named.add(span.events), unnamed)):
+            if len(rows := np.flatnonzero(arrived := overdue(gifts))):
+                at = gifts["position"].to_numpy()[rows]
+                self.overdue.update(zip(at.tolist(), arrived[rows].tolist(), strict=True))
+        if len(impressions):
+            self._impressions.append(impressions.append_column("arrived", [overdue(impressions)]))
+            self.buffered += len(impressions)
         return impressions
 
-    def _note_outsiders(self, events: pa.Table, own: int) -> None:
-        start, end = period(self.experiment)
-        if len(events) - events["arm"].null_count > own or start or end < times.NEVER:
-            with duck.view(self.db, "arriving", events.select(["user_id", "arm"])):
-                self.db.execute(
-                    "INSERT INTO outsiders "
-                    "SELECT DISTINCT hash(user_id) FROM arriving WHERE arm IS NOT NULL"
-                )
-
-    def load(self, into: str, covariates: bool = False) -> None:
-        """Move the buffer into SQL, its impressions into the table `into`."""
-        if not self._arrivals:
-            return
-        lateness = times.micros(self.experiment.lateness)
-        arrivals = pa.concat_tables(self._arrivals).combine_chunks()
-        positions, clock = arrivals["position"].to_numpy(), arrivals["arrived"].to_numpy()
-        if self._impressions:
-            impressions = pa.concat_tables(self._impressions).combine_chunks()
-            arrived = clock[np.searchsorted(positions, impressions["position"].to_numpy())]
-            with duck.view(self.db, "arriving", impressions.append_column("arrived", [arrived])):
-                self.db.execute(
-                    f"""INSERT INTO {into} SELECT
-                        hash(user_id),
-                        -- Rule 1: what makes two impressions of one user the same event.
-                        if(event_id IS NULL, hash(slot_of(stamped, place)), hash(event_id)),
-                        slot_of(stamped, place),
-                        if(arrived > stamped + {lateness}, arrived, NULL),
-                        {"covariates" if covariates else "NULL"}
-                    FROM arriving"""
-                )
-        if clock.any():
-            self.flush_gifts()
-            with duck.view(self.db, "arriving", arrivals):
-                (overdue,) = duck.one_row(
-                    self.db,
-                    f"""INSERT INTO overdue_gifts SELECT DISTINCT person, key, position, arrived
-                    FROM gifts JOIN arriving USING (position)
-                    WHERE position >= {positions[0]} AND arrived > stamped + {lateness}""",
-                )
-            self.overdue += overdue
-        self._impressions, self._arrivals, self.buffered = [], [], 0
+    def take_impressions(self, covariates: bool) -> Impressions:
+        """Empty the buffer. Gives its impressions in order of person."""
+        if not self._impressions:
+            return Impressions.none()
+        shown = pa.concat_tables(self._impressions)
+        self._impressions, self.buffered = [], 0
+        ids = shown.select(["user_id", "event_id", "stamped", "arm"])
+        hashed = duck.query(self.connection, _HASHED, arriving=ids)
+        columns = {name: table[name] for table in (shown, hashed) for name in table.column_names}
+        if not covariates:
+            columns["covariates"] = pa.nulls(len(shown))
+        return Impressions.of(pa.table(columns)).by_person()
 
     def flush_gifts(self) -> None:
-        self.gifts.flush()
-        self.named_gifts.flush()
+        self.named.flush()
+        self.unnamed.flush()
 
-    def count(self, impressions: str, later_refunds: bool) -> None:
-        """Make the table `users` from a table that has all the impressions of some people."""
-        most = self.experiment.max_impressions
-        keys = self.db.sql(f"SELECT xor(person, key) FROM {impressions}").to_arrow_table()[0]
-        keys = np.sort(keys.to_numpy())
-        # The least n values are quicker to find than all in order, as far as DuckDB allows.
-        least = f"min(stamped, {most + 1})" if most < 1000 else "list(stamped ORDER BY stamped)"
-        with duck.view(self.db, "copied", pa.table({"key": keys[1:][keys[1:] == keys[:-1]]})):
-            one_too_many = f"{least}[{most + 1}]" if most else "NULL::BIGINT"
-            self.run("enrol", impressions=impressions, one_too_many=one_too_many)
-        self.run("given", people="SELECT person FROM enrolled")
-        window = times.micros(self.experiment.window)
-        self.run(
-            "convert", zones=times.ZONES, refunds_within=times.NEVER if later_refunds else window
-        )
+    def gifts_of(self, people: Hashes) -> Accepted:
+        gifts = Accepted.joined([each.accepted.find(people) for each in (self.named, self.unnamed)])
+        # Another experiment's judge may have read further.
+        return gifts if (read := gifts.position <= self.position).all() else gifts[read]
 
-    def run(self, statement: str, **values: object) -> duck.Connection:
-        experiment = self.experiment
-        start, end = period(experiment)
-        rates = {**experiment.rates, experiment.currency: 1.0} if experiment.currency else {}
-        known = {f"currency = {duck.literal(code)}": rate for code, rate in rates.items()}
-        rate = " ".join(f"WHEN {test} THEN {rate!r}::DOUBLE" for test, rate in known.items())
-        own = duck.literal(experiment.currency or "")
-        return self.db.execute(
-            duck.statement(__package__, statement).format(
-                start=start,
-                end=end,
-                window=times.micros(experiment.window),
-                settling=experiment.settling,
-                max_impressions=experiment.max_impressions or times.NEVER,
-                exclude_two_arms=experiment.multiple_arms == "exclude",
-                rate=f"CASE {rate} ELSE 1 END" if known else "1",
-                unit=f"if({' OR '.join(known)}, {own}, currency)" if known else "currency",
-                position=self.position,
-                **values,
-            )
-        )
+    def arrived(self, gifts: Accepted) -> Ints:
+        """As an impression's `arrived`."""
+        positions, clocks = np.array([(0, 0), *sorted(self.overdue.items())]).T
+        places, known = locate(positions, gifts.position)
+        arrived = clocks[places]
+        lateness = times.micros(self.experiment.lateness)
+        return np.where(known & (arrived > gifts.stamped + lateness), arrived, 0)
 
-    def sample(self, before: int, in_looks: bool, covariates: Sequence[str]) -> None:
-        """Make the table `sample`: who entered before a time, in order, with covariates `found`."""
-        paths = ", ".join(map(pointer, covariates))
-        found = f"try(json_extract_string(covariates, [{paths}]))" if covariates else "NULL"
-        on_entry = """LEFT JOIN (
-            SELECT person, min(covariates) AS covariates FROM impressions JOIN users USING (person)
-            WHERE slot = slot_of(first, arm) AND covariates IS NOT NULL GROUP BY person
-        ) USING (person)"""
-        view = "_in_looks" * in_looks
-        # `users` is in order already, until it is joined.
-        self.db.execute(
-            f"""CREATE OR REPLACE TEMP TABLE sample AS
-            SELECT person, first, arm::BIGINT AS arm, converted{view} AS converted,
-                coalesce(amount{view}, 0)::DOUBLE AS amount, unread, early, {found} AS found
-            FROM users {on_entry if covariates else ""}
-            WHERE first < {before} AND NOT left_out
-            {"ORDER BY first, person" if covariates else ""}"""
-        )
+    def outcomes(self, users: Entrants, later_refunds: bool = False) -> Outcomes:
+        """Rule 7: a look sees only the refunds that are stamped by the end of the window."""
+        found = [each.rejected.find(users.person) for each in (self.named, self.unnamed)]
+        rejected = Rejected.joined([each[each.position <= self.position] for each in found if each])
+        refunds_for = times.NEVER if later_refunds else times.micros(self.experiment.window)
+        return convert(self.experiment, users, self.gifts_of(users.person), rejected, refunds_for)
 
-    def settled(self, before: int) -> Settled:
-        """The users in `users` who entered before a time, as looks see them."""
-        self.sample(before, in_looks=True, covariates=self.experiment.live_covariates)
-        return self.sampled()
+    def in_order(self, users: Users) -> Ints:
+        """The rows of those who count, as they entered. Ties too come out alike on every run."""
+        rows = np.flatnonzero(users.counted(self.experiment) & (users.first < times.NEVER))
+        return rows.take(order(users.first.take(rows)))
 
-    def sampled(self) -> Settled:
-        names = self.experiment.live_covariates
-        values = [sql for at, _ in enumerate(names, 1) for sql in number_and_word(f"found[{at}]")]
-        columns = ", ".join(f"{sql} AS c{at}" for at, sql in enumerate(values))
-        found = self.db.sql(
-            f"SELECT first, arm, converted, amount, unread, early, {columns} FROM sample"
-        ).to_arrow_table()
-        first, arm, gave, amount, unread, early = (each.to_numpy() for each in found.columns[:6])
-        covariates = found.select(range(6, found.num_columns))
-        return Settled(first, arm, gave, amount, unread, early, covariates)
+    def settled(self, users: Users, outcomes: Outcomes, rows: Ints) -> Settled:
+        """Some of the users, as a rule sees them."""
+        converted, amount = outcomes.converted.take(rows), np.zeros(len(rows))
+        amount[converted] = outcomes.billionths[rows[converted]] / BILLION
+        values = pa.table({})
+        if names := self.experiment.live_covariates:
+            texts = covariates.extracted(self.connection, users.covariates.take(rows), names)
+            values = covariates.numbers_and_words(self.connection, texts)
+        first, arm = users.first.take(rows), users.arm.take(rows).astype(np.int64)
+        unread, early = outcomes.unread.take(rows), outcomes.early.take(rows)
+        return Settled(first, arm, converted, amount, unread, early, values)

@@ -1,25 +1,58 @@
-"""Donations and refunds. Most name no experiment, and one table of those serves them all."""
+"""Donations and refunds. Most name no experiment, and one set of those serves them all."""
 
+from dataclasses import dataclass, replace
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor import duck, times
+from monitor import duck
+from monitor.counting.rows import Flags, Floats, Hashes, Ints, Rows, Texts, locate, paired, repeats
+from monitor.counting.shelf import Shelf
 from monitor.events.batch import is_gift
 
-_COLUMNS = [
-    "type",
-    "experiment",
-    "user_id",
-    "stamped",
-    "event_id",
-    "amount",
-    "currency",
-    "refund_of",
-    "position",
-    "received",
-    "reason",
-]
+NO_TIME = -1
 _BUFFER_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Accepted(Rows):
+    key: Hashes
+    refund: Flags
+    stamped: Ints
+    # The id of the donation that this is, or that it refunds; or 0.
+    donation: Hashes
+    amount: Floats
+    currency: Texts
+    position: Ints
+    named: Flags
+    # Whether the log held it already, so that gifts can be counted without grouping them.
+    copy: Flags
+
+
+@dataclass(frozen=True)
+class Rejected(Rows):
+    refund: Flags
+    # NO_TIME if it could not be read.
+    stamped: Ints
+    received: Ints
+    reason: Texts
+    position: Ints
+
+
+_HASHED = f"""SELECT
+    hash(user_id) AS person,
+    -- Rule 1: what makes two gifts of one user the same event.
+    if(event_id IS NULL, hash(type, experiment, stamped, amount, refund_of), hash(type, event_id))
+        AS key,
+    type = 'refund' AS refund,
+    coalesce(stamped, {NO_TIME}) AS stamped,
+    if(coalesce(refund_of, event_id) IS NULL, 0, hash(coalesce(refund_of, event_id))) AS donation,
+    coalesce(amount, 0) AS amount,
+    experiment IS NOT NULL AS named,
+    false AS copy,
+    currency, position, received, reason
+FROM arriving"""
 
 
 class Gifts:
@@ -29,69 +62,36 @@ class Gifts:
         self.connection, self.name = connection, name
         # The position up to which they have been kept.
         self.position = 0
+        self.accepted, self.rejected = Shelf(Accepted), Shelf(Rejected)
         self._buffer: list[pa.Table] = []
         self._buffered = 0
-        self._table = table = "named" if name else "unnamed"
-        kind = "TEMP TABLE" if name else "TABLE"
-        connection.execute(
-            f"""CREATE {kind} {table}_gifts (
-                person UBIGINT, key UBIGINT, refund BOOLEAN, stamped BIGINT, donation UBIGINT,
-                amount DOUBLE, currency VARCHAR, position BIGINT, copy BOOLEAN
-            );
-            CREATE {kind} {table}_rejected (
-                person UBIGINT, refund BOOLEAN, stamped BIGINT, received BIGINT, reason VARCHAR,
-                position BIGINT
-            )"""
-        )
 
-    def add(self, events: pa.Table) -> None:
+    def add(self, events: pa.Table) -> pa.Table:
+        """Keep those among some events that are new. Gives the old ones too."""
+        if events["arm"].null_count == 0:
+            return events[:0]
         names = events["experiment"]
         mine = pc.equal(names, self.name) if self.name else names.is_null()
-        new = pc.and_(is_gift(events), pc.greater(events["position"], self.position))
-        if len(gifts := events.select(_COLUMNS).filter(pc.and_(mine, new))):
-            self._buffer.append(gifts)
-            self._buffered += len(gifts)
+        if not pc.any(mine := pc.and_(mine, is_gift(events))).as_py():
+            return events[:0]
+        gifts = events.drop_columns(["arm", "covariates"]).filter(mine)
+        if len(new := gifts.filter(pc.greater(gifts["position"], self.position))):
+            self._buffer.append(new)
+            self._buffered += len(new)
         if self._buffered >= _BUFFER_ROWS:
             self.flush()
+        return gifts
 
     def flush(self) -> None:
         if not self._buffer:
             return
-        arriving = pa.concat_tables(self._buffer).combine_chunks()
-        with duck.view(self.connection, "arriving", arriving):
-            self.connection.execute(
-                f"""INSERT INTO {self._table}_gifts
-                WITH new AS MATERIALIZED (SELECT
-                    hash(user_id) AS person,
-                    -- Rule 1: what makes two gifts of one user and type the same event.
-                    CASE WHEN event_id IS NULL THEN hash(experiment, stamped, amount, refund_of)
-                        ELSE hash(event_id) END AS key,
-                    type = 'refund' AS refund,
-                    stamped,
-                    -- The id of the donation that this is, or that it refunds.
-                    CASE WHEN refund_of IS NOT NULL THEN hash(refund_of)
-                        WHEN event_id IS NOT NULL THEN hash(event_id) END,
-                    amount, currency, position
-                FROM arriving WHERE reason IS NULL),
-                known AS (
-                    SELECT person, key, refund, true AS old
-                    FROM {self._table}_gifts SEMI JOIN new USING (person) WHERE NOT copy
-                )
-                -- Whether the log held it already, so that gifts can be counted without grouping.
-                SELECT new.*, old IS NOT NULL OR 1 < row_number() OVER (
-                    PARTITION BY person, key, refund ORDER BY position, stamped
-                )
-                FROM new LEFT JOIN known USING (person, key, refund)"""
-            )
-            if arriving["reason"].null_count < len(arriving):
-                self.connection.execute(
-                    f"""INSERT INTO {self._table}_rejected
-                    SELECT hash(user_id), type = 'refund', stamped, received, reason, position
-                    FROM arriving WHERE reason IS NOT NULL"""
-                )
+        hashed = duck.query(self.connection, _HASHED, arriving=pa.concat_tables(self._buffer))
+        if hashed["reason"].null_count < len(hashed):
+            self.rejected.add(Rejected.of(hashed.filter(hashed["reason"].is_valid())).by_person())
+            hashed = hashed.filter(hashed["reason"].is_null())
+        new = Accepted.of(hashed).by_person()
+        old = self.accepted.find(new.people())
+        _, copy = locate(np.sort(paired(old.person, old.key)), paired(new.person, new.key))
+        copy[repeats(new.person, new.key, new.position, new.stamped)[0]] = True
+        self.accepted.add(replace(new, copy=copy))
         self._buffer, self._buffered = [], 0
-
-
-def earliest(unnamed: pa.Table) -> int:
-    """When the earliest of some gifts was stamped."""
-    return int(pc.min(unnamed["stamped"]).as_py() or times.NEVER)

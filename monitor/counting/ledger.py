@@ -4,11 +4,13 @@ import json
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.counting.clock import Clock
 from monitor.counting.period import period
+from monitor.counting.rows import Ints
 from monitor.events.span import Span
 from monitor.experiment import Experiment
 
@@ -31,14 +33,14 @@ class Ledger:
         self.out_of_period = 0
         self.lost = 0
 
-    def add(self, experiment: Experiment, span: Span) -> tuple[pa.Table, pa.Table]:
+    def add(self, experiment: Experiment, span: Span) -> tuple[pa.Table, Ints]:
         """Account for a span. Gives its usable impressions, and the clock as each chunk arrived."""
         events = span.events
         if not len(events):
             return events, self._tick(span, {})
         named = pc.equal(events["experiment"], experiment.name).fill_null(False)
         accepted = events["reason"].is_null()
-        arm = pc.index_in(events["arm"], pa.array(experiment.arms))
+        arm = pc.index_in(events["arm"], pa.array(experiment.arms)).cast(pa.int8())
         is_impression = events["arm"].is_valid()
         usable = pc.and_(named, arm.is_valid())
         stray = pc.and_not(pc.and_(named, is_impression), usable)
@@ -56,7 +58,7 @@ class Ledger:
 
         columns = ["user_id", "event_id", "stamped", "position"]
         columns += ["covariates"] * bool(experiment.traits)  # the bulkiest, and often unwanted
-        impressions = _where(events.append_column("place", arm), [*columns, "place"], usable)
+        impressions = _where(events.select(columns).append_column("arm", arm), None, usable)
         self.impressions += len(impressions)
         start, end = period(experiment)
         stamped = impressions["stamped"].to_numpy()
@@ -74,7 +76,7 @@ class Ledger:
             _count(outcome, row["reason"], row["count_all"])
             self.rejected_donations += row["count_all"] * (row["type"] == "donation")
 
-    def _tick(self, span: Span, newest: dict[int, int]) -> pa.Table:
+    def _tick(self, span: Span, newest: dict[int, int]) -> Ints:
         arrived = []
         for chunk in span.chunks:
             self.clock.trust(chunk.complete)
@@ -84,8 +86,7 @@ class Ledger:
             if chunk.position in newest:
                 self.clock.note(chunk.position, newest[chunk.position], chunk.received_at)
         self.clock.trust(span.complete)
-        positions = pa.array([chunk.position for chunk in span.chunks], pa.int64())
-        return pa.table({"position": positions, "arrived": pa.array(arrived, pa.int64())})
+        return np.array(arrived, np.int64)
 
 
 def _newest(events: pa.Table) -> dict[int, int]:
@@ -97,8 +98,8 @@ def _newest(events: pa.Table) -> dict[int, int]:
     return dict(zip(found["position"], found["tick_max"], strict=True))
 
 
-def _where(events: pa.Table, columns: list[str], mask: pa.ChunkedArray) -> pa.Table:
-    chosen = events.select(columns)
+def _where(events: pa.Table, columns: list[str] | None, mask: pa.ChunkedArray) -> pa.Table:
+    chosen = events.select(columns) if columns else events
     return chosen.filter(mask) if pc.any(mask).as_py() else chosen[:0]
 
 

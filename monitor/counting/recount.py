@@ -1,26 +1,32 @@
 """Counting everything at once, for a replay and for the close job."""
 
 from collections import Counter as Multiset
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 
-import duckdb
+import numpy as np
+import pyarrow as pa
 
-from monitor import duck
+from monitor import duck, times
 from monitor.counting import accounts
-from monitor.counting.accounts import Audit
+from monitor.counting.accounts import Totals
+from monitor.counting.audit import Audit, audit
 from monitor.counting.counter import Counter
+from monitor.counting.enrol import Impressions, Users, enrol
 from monitor.counting.gifts import Gifts
 from monitor.counting.ledger import Ledger
+from monitor.counting.period import period
+from monitor.counting.rows import Flags, Hashes, Ints, Rows, locate
 from monitor.counting.schedule import Settled
+from monitor.counting.shelf import Shelf
 from monitor.events import covariates
 from monitor.events.span import Span
 from monitor.experiment import Experiment
 from monitor.result import Tally
 
-# Left alone, DuckDB takes most of the machine's memory before it uses the disk.
-MEMORY = "2GB"
+# Past this, impressions wait on disk.
+MEMORY_BYTES = 1 << 30
 
 
 class Recount:
@@ -32,56 +38,77 @@ class Recount:
         ledger: Ledger,
     ) -> None:
         self.counter = counter = Counter(experiment, Gifts(connection), ledger)
-        self._audit: Audit | None = None
+        # In a replay, people who were shown a banner, if some did not enter this experiment.
+        self._outsiders = Shelf(Rows)
+        shown = Shelf(Impressions, merging=False)
         for span in spans:
-            counter.gifts.add(span.events)
-            counter.add(span)
-            counter.load("impressions", covariates=bool(experiment.traits))
-            self._sparingly(lambda: None)
+            own = len(counter.add(span, counter.unnamed.add(span.events)))
+            if ledger.whole_input:
+                self._note_outsiders(span.events, own)
+            shown.add(counter.take_impressions(covariates=bool(experiment.traits)))
+            if shown.bytes_in_memory > MEMORY_BYTES:
+                shown.spill()
         counter.flush_gifts()
-        self._sparingly(partial(counter.count, "impressions", later_refunds=True))
+        parts = [enrol(experiment, share) for share in shown.shares()]
+        del shown
+        self._users = Users.joined(parts)
+        self._outcomes = counter.outcomes(self._users, later_refunds=True)
+        self._sums: dict[int, tuple[Totals, Totals]] = {}
+        self._audit: Audit | None = None
 
-    def _sparingly(self, step: Callable[[], None]) -> None:
-        """Move what is over `MEMORY` to disk, and take a step that is safe to take twice."""
-        db = self.counter.db
-        try:
-            db.execute(f"SET memory_limit = '{MEMORY}'")
-            step()
-            return
-        except duckdb.OutOfMemoryException:
-            pass  # not all of a query can go to disk, and an answer matters more than the limit
-        finally:
-            db.execute("RESET memory_limit")
-        step()
+    def _note_outsiders(self, events: pa.Table, own: int) -> None:
+        start, end = period(self.counter.experiment)
+        if len(events) - events["arm"].null_count > own or start or end < times.NEVER:
+            query = "SELECT DISTINCT hash(user_id) AS person FROM arriving WHERE arm IS NOT NULL"
+            people = duck.query(self.counter.connection, query, arriving=events)
+            self._outsiders.add(Rows.of(people).by_person())
+
+    def _saw_banner(self, person: Hashes) -> Flags:
+        return locate(self._outsiders.find(Rows(person).people()).person, person)[1]
 
     def tally(self, before: int, closed: bool) -> Tally:
         """Count who entered before a time. The rest are pending or, if closed, left out."""
-        counter = self.counter
-        settled, rest = (
-            accounts.sum_users(counter, f"first < {before}"),
-            accounts.sum_users(counter, f"first >= {before}"),
-        )
-        (distinct,) = duck.one_row(counter.db, "SELECT coalesce(sum(impressions), 0) FROM enrolled")
+        counter, users = self.counter, self._users
+        if before not in self._sums:
+            found, early = (counter.experiment, users, self._outcomes), users.first < before
+            self._sums[before] = Totals().add(*found, early), Totals().add(*found, ~early)
+        settled, rest = self._sums[before]
         pending = (
             replace(rest, users=Multiset(), conversions=Multiset(), early=0) if closed else rest
         )
-        duplicates = counter.ledger.impressions - distinct
-        # It covers everyone, wherever `before` divides them.
-        self._audit = self._audit or accounts.audit(counter, settled, rest)
+        duplicates = counter.ledger.impressions - int(users.impressions.sum())
+        if self._audit is None:  # it covers everyone, wherever `before` divides them
+            everyone = users.entrants()
+            if not (entered := users.first < times.NEVER).all():
+                everyone = everyone[entered]
+            givers = users.entrants()[entered & self._outcomes.gave]
+            scope = accounts.scope(counter, settled, rest)
+            self._audit = audit(counter, [everyone], givers, scope, self._saw_banner)
         tally = accounts.tally(counter, settled, pending, self._audit, duplicates)
         counts = tally.counts.model_copy(update={"left_out_at_close": rest.users.total() * closed})
         return tally.model_copy(update={"counts": counts})
 
-    def users(self, before: int) -> Settled:
-        """Who entered before a time, after every refund. `trait` then reads the same users."""
-        traits = self.counter.experiment.traits
-        self._sparingly(partial(self.counter.sample, before, in_looks=False, covariates=traits))
-        return self.counter.sampled()
+    @cached_property
+    def _in_order(self) -> Ints:
+        return self.counter.in_order(self._users)
 
-    def trait(self, name: str, segment: bool = False) -> covariates.Column:
-        """One of the experiment's traits, as it was on each user's first impression."""
-        db, place = self.counter.db, self.counter.experiment.traits.index(name) + 1
-        text = db.sql(f"SELECT found[{place}] FROM sample").to_arrow_table()[0]
-        if not segment and (numbers := covariates.plain_numbers(text)) is not None:
-            return covariates.Column(numbers)
-        return covariates.typed(text, partial(covariates.parse, db), segment)
+    def _rows(self, before: int) -> Ints:
+        users = self._users
+        counted = users.counted(self.counter.experiment) & (users.first < before)
+        return self._in_order[: np.count_nonzero(counted)]
+
+    def users(self, before: int, in_looks: bool = False) -> Settled:
+        """Who entered before a time: after every refund, or as looks see them."""
+        outcomes = self.counter.outcomes(self._users) if in_looks else self._outcomes
+        return self.counter.settled(self._users, outcomes, self._rows(before))
+
+    def people(self, before: int) -> Hashes:
+        """The hashes of the ids of `users`."""
+        return self._users.person[self._rows(before)]
+
+    def traits(self, before: int) -> pa.Table:
+        """The covariates and segments of `users`, as text, as they were on entry."""
+        if not (names := self.counter.experiment.traits):
+            return pa.table({})
+        objects = self._users.covariates.take(self._rows(before))
+        return covariates.extracted(self.counter.connection, objects, names)

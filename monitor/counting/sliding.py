@@ -1,67 +1,83 @@
-"""Counting a stream: users settle a slice at a time, and their impressions are then dropped."""
+"""Counting a stream: users settle a few at a time, and their impressions are then dropped."""
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor import duck, times
+from monitor import times
 from monitor.counting import accounts
-from monitor.counting.accounts import Audit, Totals
+from monitor.counting.accounts import Totals
+from monitor.counting.audit import Audit, audit
 from monitor.counting.counter import Counter
+from monitor.counting.enrol import Entrants, Impressions, Users, enrol
 from monitor.counting.gifts import Gifts
 from monitor.counting.ledger import Ledger
 from monitor.counting.period import period
+from monitor.counting.rows import locate
 from monitor.counting.schedule import Settled
+from monitor.counting.shelf import Shelf
 from monitor.events.span import Span
 from monitor.experiment import Experiment
 from monitor.result import Tally
-
-_REWRITE_ROWS = 20_000
-_WORKING = ("slice", "due", "enrolled", "given", "users", "sample")
 
 
 class Sliding:
     def __init__(self, experiment: Experiment, gifts: Gifts, registered_at: int) -> None:
         self.counter = Counter(experiment, gifts, Ledger(False, registered_at))
-        self.db = self.counter.db
-        self.db.execute(
-            """CREATE TEMP TABLE fresh AS FROM impressions;
-            -- Pending users. `mixed` marks those who may have seen two arms.
-            CREATE TEMP TABLE entered (person UBIGINT, slot BIGINT, mixed BOOLEAN)"""
-        )
+        # The impressions of those who have not settled, and what they come to so far.
+        self.window, self._pending = Shelf(Impressions), Shelf(Users)
+        self._period = period(experiment)
+        # The givers are the few with any gift, so that an audit need not search everyone.
+        self._settled, self._givers = Shelf(Entrants), Shelf(Entrants)
         self._totals = Totals()
         self._duplicates = 0
-        # The position of the last sweep.
-        self._swept = 0
         self._audit: Audit | None = None
-        self._audited_overdue = self._audited_impressions = 0
-        # Enough to tell without a query that no look can be due.
-        self._entered = 0
+        # The position, the overdue gifts and the impressions at the last audit.
+        self._audited = self._audited_overdue = self._audited_impressions = 0
+        # Enough to tell without a search that no look can be due.
         self._due_at = 0
         self._earliest_buffered = times.NEVER
-        # Impressions in SQL, and those deleted since the table was last rewritten.
-        self._held = 0
-        self._deleted = 0
 
-    def add(self, span: Span) -> None:
-        if len(impressions := self.counter.add(span)):
+    def add(self, span: Span, unnamed: pa.Table) -> None:
+        if len(impressions := self.counter.add(span, unnamed)):
             earliest = pc.min(impressions["stamped"]).as_py()
             self._earliest_buffered = min(self._earliest_buffered, earliest)
 
     def can_settle(self, users: int) -> bool:
         """Whether that many pending users are past the clock. Ask the same until they are."""
         horizon = self.counter.horizon
-        may_have_grown = (
-            self._earliest_buffered < horizon and self._entered + self.counter.buffered >= users
-        )
-        if horizon <= self._due_at and not may_have_grown:
+        may_have_grown = self._earliest_buffered < horizon
+        if len(self._pending) + self.counter.buffered < users or (
+            horizon <= self._due_at and not may_have_grown
+        ):
             return False
         self.absorb()
-        found = self.db.execute(
-            f"SELECT time_of(slot) FROM entered WHERE time_of(slot) <= {self._end} "
-            f"ORDER BY slot LIMIT 1 OFFSET {users - 1}"
-        ).fetchall()
-        self._due_at = found[0][0] if found else times.NEVER
-        (self._entered,) = duck.one_row(self.db, "SELECT count(*) FROM entered")
+        first = np.concatenate([[times.NEVER], *(each.first for each in self._pending)])
+        place = min(users, len(first)) - 1
+        self._due_at = int(np.partition(first, place)[place])
         return self._due_at < horizon
+
+    def absorb(self) -> None:
+        """Move buffered impressions into the window, and enrol their people afresh."""
+        counter, experiment = self.counter, self.counter.experiment
+        if self._period != period(experiment):
+            self._period, self._pending = period(experiment), Shelf(Users)
+            for share in self.window.shares():
+                self._pending.add(enrol(experiment, share))
+        if not (fresh := counter.take_impressions(covariates=bool(experiment.live_covariates))):
+            return
+        self._earliest_buffered, self._due_at = times.NEVER, 0
+        if settled := self._settled.find(fresh.people()):
+            user, too_late = locate(settled.person, fresh.person)
+            inside = fresh.stamped <= settled.first[user] + times.micros(experiment.window)
+            self._totals.late += int(np.count_nonzero(too_late & inside))
+            fresh = fresh[~too_late]
+        before = self._pending.find(fresh.people())
+        after = enrol(experiment, Impressions.joined([self.window.find(before.person), fresh]))
+        self._duplicates += len(fresh) - int(after.impressions.sum() - before.impressions.sum())
+        self.window.add(fresh)
+        self._pending.remove(before.person)
+        self._pending.add(after)
 
     def settle(self, before: int, audit: bool) -> tuple[Settled, Tally]:
         """Settle the users who entered before a time. Gives them, and the tally after them.
@@ -69,86 +85,43 @@ class Sliding:
         Accounting for every gift takes longer the more there are, so without `audit` the last
         account stands, unless the impressions have doubled since, or a gift may have been late.
         """
-        counter = self.counter
+        counter, experiment = self.counter, self.counter.experiment
         self.absorb()
         counter.flush_gifts()
-        # Pending users are counted too if they gave or saw two arms, for the provisional figures.
-        self.db.execute(
-            f"""CREATE OR REPLACE TEMP TABLE slice AS
-            SELECT person FROM entered WHERE time_of(slot) < {before} OR mixed
-            UNION SELECT person FROM gifts SEMI JOIN entered USING (person);
-            CREATE OR REPLACE TEMP TABLE due AS FROM impressions SEMI JOIN slice USING (person)"""
-        )
-        counter.count("due", later_refunds=False)
-        settled = counter.settled(before)
-        self.db.execute(
-            f"""INSERT INTO givers FROM settled
-            SEMI JOIN (FROM gifts WHERE position > {self._swept}) USING (person)
-            ANTI JOIN givers USING (person)"""
-        )
-        self._swept = counter.position
-        accounts.sum_users(counter, f"first < {before}", self._totals)
-        pending = accounts.sum_users(counter, f"first >= {before}")
-        rest = self.db.execute(
-            f"""SELECT arm_of(slot), count(*), time_of(min(slot)), time_of(max(slot))
-            FROM entered ANTI JOIN slice USING (person)
-            WHERE time_of(slot) <= {self._end} GROUP BY 1"""
-        )
-        for arm, users, first, last in rest.fetchall():
-            pending.users[arm] += users
-            pending.cover(first, last)
-        grown = counter.ledger.impressions > 2 * self._audited_impressions
-        if audit or grown or self._audit is None or counter.overdue > self._audited_overdue:
-            entrants = "SELECT time_of(slot) AS first, arm_of(slot) AS arm FROM entered"
-            self._audit = accounts.audit(counter, self._totals, pending, entrants=entrants)
-            self._audited_overdue = counter.overdue
-            self._audited_impressions = counter.ledger.impressions
-        tally = accounts.tally(counter, self._totals, pending, self._audit, self._duplicates)
-        self._drop(before)
-        return settled, tally
-
-    @property
-    def _end(self) -> int:
-        return period(self.counter.experiment)[1]
-
-    def absorb(self) -> None:
-        """Move buffered impressions into the window, and enter their users."""
-        self.counter.load("fresh", covariates=self.counter.experiment.stopping.adjust)
-        if self._earliest_buffered == times.NEVER:
-            return
-        self._earliest_buffered, self._due_at = times.NEVER, 0
-        start, end = period(self.counter.experiment)
-        window = times.micros(self.counter.experiment.window)
-        late, kept, new = duck.one_row(
-            self.db,
-            duck.statement(__package__, "absorb").format(start=start, end=end, window=window),
-        )
-        self.db.execute("CREATE OR REPLACE TEMP TABLE fresh AS FROM impressions LIMIT 0")
-        self._totals.late += late
-        self._duplicates += kept - new
-        self._held += kept
-
-    def _drop(self, before: int) -> None:
+        due = self._pending.where(lambda users: users.first < before)
+        outcomes = counter.outcomes(due)
+        self._totals.add(experiment, due, outcomes)
+        self._settled.add(due.entrants())
+        self._givers.add(due.entrants()[outcomes.gave])
+        self._pending.remove(due.person)
+        self.window.remove(due.person)
         self._due_at = 0
-        (deleted,) = duck.one_row(
-            self.db,
-            f"""INSERT INTO settled
-            SELECT person, first, cutoff, arm FROM users WHERE first < {before};
-            INSERT INTO givers SELECT person, first, cutoff, arm
-            FROM users SEMI JOIN given USING (person) WHERE first < {before};
-            -- A copy of an impression from before `start` can make a user seem due who is not.
-            DELETE FROM entered WHERE time_of(slot) < {before};
-            INSERT INTO entered SELECT person, slot_of(first, arm), true
-            FROM users ANTI JOIN entered USING (person) WHERE first >= {before};
-            DELETE FROM impressions
-            WHERE person IN (SELECT person FROM users WHERE first < {before})""",
-        )
-        self._held -= deleted
-        self._deleted += deleted
-        # DuckDB frees deleted rows of an in-memory table only when the table is rewritten.
-        if self._deleted > max(self._held, _REWRITE_ROWS):
-            for table in ("impressions", "entered"):
-                self.db.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS FROM {table}")
-            self._deleted = 0
-        # They would hold their memory until the next sweep.
-        self.db.execute("; ".join(f"DROP TABLE {table}" for table in _WORKING))
+
+        pending, waiting, giving = Totals(), [], []
+        for users in self._pending:
+            if not (entered := users.first < times.NEVER).all():
+                users = users[entered]
+            so_far = counter.outcomes(users)
+            pending.add(experiment, users, so_far)
+            waiting.append(users.entrants())
+            giving.append(users.entrants()[so_far.gave])
+        grown = counter.ledger.impressions > 2 * self._audited_impressions
+        if audit or grown or self._audit is None or len(counter.overdue) > self._audited_overdue:
+            self._audit = self._audited_afresh(pending, waiting, giving)
+        tally = accounts.tally(counter, self._totals, pending, self._audit, self._duplicates)
+        return counter.settled(due, outcomes, counter.in_order(due)), tally
+
+    def _audited_afresh(
+        self, pending: Totals, waiting: list[Entrants], giving: list[Entrants]
+    ) -> Audit:
+        counter = self.counter
+        for gifts in (counter.named, counter.unnamed):
+            new = gifts.accepted.where(lambda each: each.position > self._audited)
+            users = self._settled.find(new.people())
+            _, known = locate(self._givers.find(users.person).person, users.person)
+            self._givers.add(users[~known])
+        self._audited, self._audited_overdue = counter.position, len(counter.overdue)
+        self._audited_impressions = counter.ledger.impressions
+        givers = Entrants.joined([*self._givers, *giving])
+        scope = accounts.scope(counter, self._totals, pending)
+        return audit(counter, [*self._settled, *waiting], givers, scope)

@@ -1,6 +1,7 @@
 """The close job: recount from the log, and estimate the effects."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from monitor import duck
 from monitor.counting.ledger import Ledger
@@ -8,6 +9,7 @@ from monitor.counting.recount import Recount
 from monitor.engine.gauge import Gauge
 from monitor.estimators.findings import find
 from monitor.estimators.users import Covariate, Metric, Users
+from monitor.events import covariates
 from monitor.events.span import Span
 from monitor.result import Tally
 from monitor.result.estimates import Findings
@@ -55,7 +57,13 @@ def conclude(recount: Recount, before: int, closed: bool) -> tuple[Tally, Findin
         Metric("conversion", settled.converted.astype(float), binary=True),
         Metric("amount", settled.amount, fault=mixed if len(tally.currencies) > 1 else None),
     ]
-    covariates = [Covariate(name, *recount.trait(name)) for name in experiment.covariates]
-    segments = [Covariate(name, *recount.trait(name, segment=True)) for name in experiment.segments]
-    users = Users(experiment.arms, settled.arm, metrics, covariates)
+    texts, parse = recount.traits(before), partial(covariates.parse, recount.counter.connection)
+
+    def trait(name: str, segment: bool = False) -> Covariate:
+        if not segment and (numbers := covariates.plain_numbers(texts[name])) is not None:
+            return Covariate(name, numbers, None)
+        return Covariate(name, *covariates.typed(texts[name], parse, segment))
+
+    segments = [trait(name, segment=True) for name in experiment.segments]
+    users = Users(experiment.arms, settled.arm, metrics, list(map(trait, experiment.covariates)))
     return tally, find(users, segments, experiment.amount_cap)

@@ -149,11 +149,8 @@ def check(experiment: Experiment, parts: Sequence[Opened]) -> Check:
 
 def _absent_traits(recount: Recount) -> list[str]:
     """The covariates and segments that no user has."""
-    counter, traits = recount.counter, recount.counter.experiment.traits
-    counter.sample(times.NEVER, in_looks=False, covariates=traits)
-    known = "".join(f", count(found[{place}])" for place, _ in enumerate(traits, 1))
-    users, *found = duck.one_row(counter.db, f"SELECT count(*){known} FROM sample")
-    return [name for name, count in zip(traits, found, strict=True) if users and not count]
+    texts = recount.traits(times.NEVER)
+    return [name for name in texts.column_names if 0 < texts[name].null_count == len(texts)]
 
 
 def _essentials(survey: _Survey, counts: Counts, absent: Sequence[str]) -> Iterator[Health]:

@@ -41,11 +41,14 @@ def users(connection: duck.Connection, database: Database, record: Record) -> du
     recount = close_job.recounted(connection, record, noting_ids(_spans(database, record)))
     experiment, counter = record.entry.experiment, recount.counter
     before = record.job.entered_before if record.job else counter.horizon
-    counter.sample(before, in_looks=False, covariates=experiment.traits)
+    settled, texts = recount.users(before), recount.traits(before)
+    columns = {name: getattr(settled, name) for name in ("first", "arm", "converted", "amount")}
+    columns |= {f"text{place}": text for place, text in enumerate(texts.columns)}
+    connection.register("sample", pa.table({"person": recount.people(before), **columns}))
     traits, taken = [], {"user_id", "arm", "entered_at", "converted", "amount"}
-    for place, name in enumerate(experiment.traits, 1):
-        number, word = number_and_word(value := f"found[{place}]")
-        (words,) = duck.one_row(counter.db, f"SELECT bool_or({word} != '') FROM sample")
+    for place, name in enumerate(experiment.traits):
+        number, word = number_and_word(value := f"text{place}")
+        (words,) = duck.one_row(connection, f"SELECT bool_or({word} != '') FROM sample")
         while name.lower() in taken:
             name = f"covariates.{name}"
         taken.add(name.lower())
@@ -53,7 +56,7 @@ def users(connection: duck.Connection, database: Database, record: Record) -> du
     arms = ", ".join(map(duck.literal, experiment.arms))
     # Amounts in currencies with no rate between them are not amounts.
     amount = "amount" if len(record.tally.currencies) <= 1 else "NULL::DOUBLE"
-    return counter.db.sql(
+    return connection.sql(
         f"""SELECT user_id, [{arms}][arm + 1] AS arm, {_instant("first")} AS entered_at,
             converted::INTEGER AS converted, {amount} AS amount, {", ".join(traits)}
         FROM sample JOIN (SELECT DISTINCT * FROM people) USING (person) ORDER BY first, user_id"""

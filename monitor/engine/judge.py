@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable
 
+import pyarrow as pa
+
 from monitor import times
 from monitor.counting.gifts import Gifts
 from monitor.counting.sliding import Sliding
@@ -49,11 +51,11 @@ class Judge:
             self.entry, self.counter.experiment = entry, entry.experiment
             self._stale, self._swept_at = True, 0
 
-    def add(self, span: Span, gifts_from: int | None) -> None:
-        """Take the experiment's own events, and the earliest time of any unnamed gifts beside."""
+    def add(self, span: Span, unnamed: pa.Table, gifts_from: int | None) -> None:
+        """Take the experiment's own events, the unnamed gifts beside, and their earliest time."""
         clock, named = self.counter.ledger.clock, len(span.events)
         before = clock.time
-        self.users.add(span)
+        self.users.add(span, unnamed)
         self.silence.hear(self.entry.experiment, bool(named), gifts_from)
         self.complete = span.complete
         self.unswept += named

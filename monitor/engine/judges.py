@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import duckdb
+import pyarrow.compute as pc
 
 from monitor import duck, times
-from monitor.counting.gifts import Gifts, earliest
+from monitor.counting.gifts import Gifts
 from monitor.engine import vitals
 from monitor.engine.judge import Judge
 from monitor.errors import Unreachable
@@ -24,9 +25,11 @@ from monitor.store.registry import Registry
 logger = logging.getLogger(__name__)
 
 RETRY = times.MINUTE
-# What all judges together may put off: events not yet in SQL, and events not yet swept.
+# What all judges together may put off: events not yet enrolled, and events not yet swept.
 BUFFER_ROWS = 600_000
 PILE = 2_000_000
+# Past this, the impressions of pending users wait on disk.
+MEMORY_BYTES = 1 << 30
 # How old stored figures may grow while events flow: at least this, and this for each judge.
 STATUS_AGE, STATUS_AGE_EACH = 10 * times.SECOND, times.SECOND // 2
 # How long a step goes on refreshing figures before it looks for decisions again.
@@ -62,6 +65,9 @@ class Judges:
 
         while sum(judge.counter.buffered for judge in judges) > BUFFER_ROWS:
             max(judges, key=lambda judge: judge.counter.buffered).users.absorb()
+        windows = [judge.users.window for judge in judges]
+        while sum(window.bytes_in_memory for window in windows) > MEMORY_BYTES:
+            max(windows, key=lambda window: window.bytes_in_memory).spill()
         piled = sum(judge.unswept for judge in judges) > PILE
         pile = sorted(judges, key=lambda judge: -judge.unswept)[: piled * (1 + len(judges) // 4)]
         patience = max(STATUS_AGE, STATUS_AGE_EACH * len(judges))
@@ -101,7 +107,7 @@ class Judges:
         """In a service, a fault in one experiment's judge must not stop intake or the others."""
         try:
             yield
-        except (Unreachable, duckdb.OutOfMemoryException, duckdb.FatalException):
+        except (Unreachable, duckdb.FatalException):
             raise
         except Exception:
             if not self.serving:
@@ -114,10 +120,12 @@ class Judges:
     def _feed(self, judges: list[Judge], after: int, head: Head) -> None:
         span = reading.read(self.database, after, head, [judge.entry.name for judge in judges])
         events, nothing = by_experiment(span.events), span.events[:0]
-        if unnamed := events.get(UNNAMED):
+        gifts_from = None
+        if unnamed := events.get(UNNAMED, nothing):
             self.gifts.add(unnamed)
+            gifts_from = pc.min(unnamed["stamped"]).as_py() or times.NEVER
         self.gifts.position = max(self.gifts.position, span.position)
-        gifts_from = earliest(unnamed) if unnamed else None
         for judge in judges:
             with self._apart(judge.entry):
-                judge.add(replace(span, events=events.get(judge.entry.name, nothing)), gifts_from)
+                own = replace(span, events=events.get(judge.entry.name, nothing))
+                judge.add(own, unnamed, gifts_from)

@@ -95,7 +95,7 @@ def replay(
 
         referee = Referee(experiment)
         looks, _ = referee.take(
-            recount.counter.settled(before), recount.tally(before, closed=False)
+            recount.users(before, in_looks=True), recount.tally(before, closed=False)
         )
         if over:
             referee.close(before)

@@ -4,10 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NoReturn
-
-import duckdb
 
 from monitor import duck, times
 from monitor.engine import close_job
@@ -25,8 +22,6 @@ POLL_SECONDS = 0.5
 # Judges rest so many times as long as a step took, within these seconds. Many small commits are
 # then read together, and several looks share a sweep.
 REST, LEAST_REST, LONGEST_REST = 4, 0.15, 0.3
-# Past this, DuckDB keeps pending users on disk, as it must during a long backlog.
-JUDGE_MEGABYTES = 1000
 JOB_POLL_SECONDS = 3
 JOB_RETRY_SECONDS = 60
 MERGE_SECONDS = 10
@@ -55,20 +50,14 @@ class Work:
         def on_news() -> None:
             loop.call_soon_threadsafe(self.recorded.fire)
 
-        megabytes = JUDGE_MEGABYTES
-        while True:
-            with duck.connect(threads=1, memory=f"{megabytes}MB") as connection:
-                judges = Judges(database, connection, on_news)
-                with suppress(duckdb.OutOfMemoryException):
-                    while True:
-                        began = time.monotonic()
-                        if not await in_thread(judges.step, owns):
-                            rest = REST * (time.monotonic() - began)
-                            await asyncio.sleep(min(max(rest, LEAST_REST), LONGEST_REST))
-                            await woken(POLL_SECONDS)
-            # Not all of a query can go to disk, and a decision matters more than the limit.
-            megabytes *= 2
-            logger.warning("the judges need more memory, and start again with %d MB", megabytes)
+        with duck.connect(threads=1) as connection:
+            judges = Judges(database, connection, on_news)
+            while True:
+                began = time.monotonic()
+                if not await in_thread(judges.step, owns):
+                    rest = REST * (time.monotonic() - began)
+                    await asyncio.sleep(min(max(rest, LEAST_REST), LONGEST_REST))
+                    await woken(POLL_SECONDS)
 
     async def _close_jobs(self, database: Database, owns: Owns) -> NoReturn:
         woken, retry_at = self.recorded.listener(), dict[int, float]()

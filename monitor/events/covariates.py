@@ -1,6 +1,6 @@
 """A covariate's text, as numbers or as levels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from monitor import duck
+from monitor.events.documents import pointer
 
 Floats = NDArray[np.float64]
 # Given distinct texts, each as a number or NULL, and as a word, as `number_and_word` has them.
@@ -42,10 +43,24 @@ def number_and_word(text: str) -> tuple[str, str]:
     return number, word
 
 
+def extracted(connection: duck.Connection, objects: pa.Array, names: Sequence[str]) -> pa.Table:
+    """A column of text for each name, from JSON objects."""
+    found = f"try(json_extract_string(text, [{', '.join(map(pointer, names))}]))"
+    columns = ", ".join(f"found[{place}]" for place, _ in enumerate(names, 1))
+    sql = f"SELECT {columns} FROM (SELECT {found} AS found FROM arriving)"
+    return duck.query(connection, sql, pa.table({"text": objects})).rename_columns(list(names))
+
+
+def numbers_and_words(connection: duck.Connection, texts: pa.Table) -> pa.Table:
+    """Two columns for each column of text, as `number_and_word` has them."""
+    names = [f"text{place}" for place in range(texts.num_columns)]
+    columns = (sql for name in names for sql in number_and_word(name))
+    sql = f"SELECT {', '.join(f'{sql} AS c{at}' for at, sql in enumerate(columns))} FROM arriving"
+    return duck.query(connection, sql, texts.rename_columns(names))
+
+
 def parse(connection: duck.Connection, texts: pa.Array) -> pa.Table:
-    with duck.view(connection, "texts", pa.table({"text": texts})):
-        number, word = number_and_word("text")
-        return connection.sql(f"SELECT {number}, {word} FROM texts").to_arrow_table()
+    return numbers_and_words(connection, pa.table({"text": texts}))
 
 
 def tidied(texts: pa.Array) -> pa.Array:
