@@ -45,13 +45,12 @@ class Counter:
         """Buffer a span that had these unnamed gifts, and move the clock. Gives its impressions."""
         impressions, arrivals = self.ledger.add(self.experiment, span)
         self.position = span.position
-        positions = np.array([chunk.position for chunk in span.chunks], np.int64)
         lateness = times.micros(self.experiment.lateness)
 
         def overdue(events: pa.Table) -> Ints:
             if not arrivals.any():
                 return np.zeros(len(events), np.int64)
-            arrived = arrivals[np.searchsorted(positions, events["position"].to_numpy())]
+            arrived = arrivals[span.chunk_of(events)]
             return np.where(arrived > events["stamped"].to_numpy() + lateness, arrived, 0)
 
         for gifts in filter(len, (self.named.add(span.events), unnamed)):

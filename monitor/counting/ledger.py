@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from monitor.counting.clock import Clock
 from monitor.counting.period import period
-from monitor.counting.rows import Ints
+from monitor.counting.rows import Flags, Ints, between
 from monitor.events.span import Span
 from monitor.experiment import Experiment
 
@@ -35,77 +35,62 @@ class Ledger:
 
     def add(self, experiment: Experiment, span: Span) -> tuple[pa.Table, Ints]:
         """Account for a span. Gives its usable impressions, and the clock as each chunk arrived."""
-        events = span.events
+        events, newest = span.events, np.zeros(len(span.chunks), np.int64)
         if not len(events):
-            return events, self._tick(span, {})
-        named = pc.equal(events["experiment"], experiment.name).fill_null(False)
-        accepted = events["reason"].is_null()
-        arm = pc.index_in(events["arm"], pa.array(experiment.arms)).cast(pa.int8())
-        is_impression = events["arm"].is_valid()
-        usable = pc.and_(named, arm.is_valid())
-        stray = pc.and_not(pc.and_(named, is_impression), usable)
+            return events, self._tick(span, newest)
+        named = np.asarray(pc.equal(events["experiment"], experiment.name).fill_null(False))
+        accepted = np.asarray(events["reason"].is_null())
+        arm = pc.index_in(events["arm"], pa.array(experiment.arms))
+        usable = named & np.asarray(arm.is_valid())
+        stray = named & np.asarray(events["arm"].is_valid()) & ~usable
 
-        self._refused(_where(events, ["type", "reason"], pc.and_not(self._mine(named), accepted)))
-        for row in _tally(_where(events, ["arm"], stray)):
+        self._refused(_tally(events, ["type", "reason"], (named | self.whole_input) & ~accepted))
+        for row in _tally(events, ["arm"], stray):
             quoted = json.dumps(row["arm"][:40], ensure_ascii=False)
             _count(self.rejected, f"the experiment has no arm {quoted}", row["count_all"])
             self.unknown_arms += row["count_all"]
         if self.whole_input:
-            others = pc.and_not(pc.and_(accepted, events["experiment"].is_valid()), named)
-            for row in _tally(_where(events, ["experiment"], others)):
+            others = accepted & np.asarray(events["experiment"].is_valid()) & ~named
+            for row in _tally(events, ["experiment"], others):
                 quoted = json.dumps(row["experiment"][:40], ensure_ascii=False)
                 _count(self.ignored, f"it names the experiment {quoted}", row["count_all"])
 
+        stamped = np.asarray(events["stamped"].fill_null(0))
+        self.impressions += int(np.count_nonzero(usable))
+        self.out_of_period += int(np.count_nonzero(usable & ~between(stamped, *period(experiment))))
+        # One wrong clock must not settle everyone, so no event moves it past its own receipt.
+        ticks = np.minimum(stamped, events["received"]) * (named & accepted & ~stray)
+        np.maximum.at(newest, span.chunk_of(events), ticks)
+
         columns = ["user_id", "event_id", "stamped", "position"]
         columns += ["covariates"] * bool(experiment.traits)  # the bulkiest, and often unwanted
-        impressions = _where(events.select(columns).append_column("arm", arm), None, usable)
-        self.impressions += len(impressions)
-        start, end = period(experiment)
-        stamped = impressions["stamped"].to_numpy()
-        self.out_of_period += int(((stamped < start) | (stamped > end)).sum())
-        ticking = pc.and_not(pc.and_(named, accepted), stray)
-        newest = _newest(_where(events, ["position", "stamped", "received"], ticking))
-        return impressions, self._tick(span, newest)
+        impressions = events.select(columns).append_column("arm", arm.cast(pa.int8()))
+        return impressions if usable.all() else impressions.filter(usable), self._tick(span, newest)
 
-    def _mine(self, named: pa.ChunkedArray) -> pa.ChunkedArray:
-        return pc.or_(named, self.whole_input)
-
-    def _refused(self, records: pa.Table) -> None:
-        for row in _tally(records):
+    def _refused(self, tallies: list[dict[str, Any]]) -> None:
+        for row in tallies:
             outcome = self.ignored if row["type"] == "other" else self.rejected
             _count(outcome, row["reason"], row["count_all"])
             self.rejected_donations += row["count_all"] * (row["type"] == "donation")
 
-    def _tick(self, span: Span, newest: dict[int, int]) -> Ints:
+    def _tick(self, span: Span, newest: Ints) -> Ints:
+        """`newest` is how far each chunk can move the clock."""
         arrived = []
-        for chunk in span.chunks:
+        for chunk, tick in zip(span.chunks, newest.tolist(), strict=True):
             self.clock.trust(chunk.complete)
             if chunk.position > self.registered_at or self.clock.time:
                 self.lost += chunk.lost
             arrived.append(self.clock.time if chunk.position > self.registered_at else 0)
-            if chunk.position in newest:
-                self.clock.note(chunk.position, newest[chunk.position], chunk.received_at)
+            if tick:
+                self.clock.note(chunk.position, tick, chunk.received_at)
         self.clock.trust(span.complete)
         return np.array(arrived, np.int64)
 
 
-def _newest(events: pa.Table) -> dict[int, int]:
-    """How far each chunk can move the clock."""
-    # One wrong clock must not settle everyone, so no event moves it past its own receipt.
-    ticks = pc.min_element_wise(events["stamped"], events["received"])
-    table = pa.table({"position": events["position"], "tick": ticks})
-    found = table.group_by("position", use_threads=False).aggregate([("tick", "max")]).to_pydict()
-    return dict(zip(found["position"], found["tick_max"], strict=True))
-
-
-def _where(events: pa.Table, columns: list[str] | None, mask: pa.ChunkedArray) -> pa.Table:
-    chosen = events.select(columns) if columns else events
-    return chosen.filter(mask) if pc.any(mask).as_py() else chosen[:0]
-
-
-def _tally(table: pa.Table) -> list[dict[str, Any]]:
-    if not len(table):
+def _tally(events: pa.Table, columns: list[str], rows: Flags) -> list[dict[str, Any]]:
+    if not rows.any():
         return []
+    table = events.select(columns).filter(rows)
     counted = table.group_by(table.column_names, use_threads=False).aggregate([([], "count_all")])
     return list(counted.sort_by([("count_all", "descending")]).to_pylist())
 

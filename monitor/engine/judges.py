@@ -25,6 +25,7 @@ from monitor.store.registry import Registry
 logger = logging.getLogger(__name__)
 
 RETRY = times.MINUTE
+STILL = 5 * times.SECOND
 # What all judges together may put off: events not yet enrolled, and events not yet swept.
 BUFFER_ROWS = 600_000
 PILE = 2_000_000
@@ -50,6 +51,12 @@ class Judges:
         self.log, self.registry = Log(database), Registry(database)
         self.gifts = Gifts(connection)
         self._judges: dict[int, Judge] = {}
+        self._fed_at = 0
+
+    @property
+    def still(self) -> bool:
+        """Whether the log has had nothing new for some time."""
+        return times.now() - self._fed_at > STILL
 
     def step(self, owns: Callable[[int], bool] = lambda _: True) -> bool:
         """Read on and advance each open experiment that is ours. True if more is waiting."""
@@ -118,6 +125,7 @@ class Judges:
             vitals.current().troubles["judge", entry.id] = f"the judge of {entry.name} failed"
 
     def _feed(self, judges: list[Judge], after: int, head: Head) -> None:
+        self._fed_at = times.now()
         span = reading.read(self.database, after, head, [judge.entry.name for judge in judges])
         events, nothing = by_experiment(span.events), span.events[:0]
         gifts_from = None

@@ -17,11 +17,10 @@ from monitor.store.registry import Registry
 
 logger = logging.getLogger(__name__)
 
-# How often to look for what other processes have stored.
-POLL_SECONDS = 0.5
-# Judges rest so many times as long as a step took, within these seconds. Many small commits are
-# then read together, and several looks share a sweep.
-REST, LEAST_REST, LONGEST_REST = 4, 0.15, 0.3
+# How often to look for what other processes have stored, and how often once the log is still.
+POLL_SECONDS, STILL_POLL_SECONDS = 0.25, 1
+# Between steps, so that many small commits are read together and several looks share a sweep.
+REST_SECONDS = 0.2
 JOB_POLL_SECONDS = 3
 JOB_RETRY_SECONDS = 60
 MERGE_SECONDS = 10
@@ -53,11 +52,9 @@ class Work:
         with duck.connect(threads=1) as connection:
             judges = Judges(database, connection, on_news)
             while True:
-                began = time.monotonic()
                 if not await in_thread(judges.step, owns):
-                    rest = REST * (time.monotonic() - began)
-                    await asyncio.sleep(min(max(rest, LEAST_REST), LONGEST_REST))
-                    await woken(POLL_SECONDS)
+                    await asyncio.sleep(REST_SECONDS)
+                    await woken(STILL_POLL_SECONDS if judges.still else POLL_SECONDS)
 
     async def _close_jobs(self, database: Database, owns: Owns) -> NoReturn:
         woken, retry_at = self.recorded.listener(), dict[int, float]()

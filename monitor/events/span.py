@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 # Stands for the experiment of gifts that name none. No experiment has an empty name.
 UNNAMED = ""
@@ -29,6 +30,11 @@ class Span:
     # How far the log has now been read, and how far a reader who is there may trust it.
     position: int
     complete: int
+
+    def chunk_of(self, events: pa.Table) -> NDArray[np.intp]:
+        """The place in `chunks` of each of some of its events."""
+        positions = np.array([chunk.position for chunk in self.chunks])
+        return positions.searchsorted(np.asarray(events["position"]))
 
     @classmethod
     def of_file(cls, events: pa.Table) -> Self:

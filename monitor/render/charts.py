@@ -1,6 +1,7 @@
 """Charts as SVG, which needs no script and no network to show."""
 
 import io
+import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -42,11 +43,15 @@ class Chart:
 
 
 @contextmanager
-def picture(chart: Chart, height: float = 3.0) -> Iterator[Axes]:
-    """Axes to draw on, narrow enough for a phone. They join the chart when the block ends."""
+def picture(chart: Chart, height: float = 3.0, left: float | None = None) -> Iterator[Axes]:
+    """Axes to draw on, narrow enough for a phone. They join the chart when the block ends.
+
+    Given the share of the width that is `left` of the axes, it need not measure the labels, which
+    takes longer than drawing does.
+    """
     with _LOCK, matplotlib.rc_context(_STYLE):
-        figure = Figure((4.8, height), layout="constrained")
-        yield figure.subplots()
+        figure = Figure((4.8, height), layout=None if left else "constrained")
+        yield figure.subplots(gridspec_kw={"left": left, "right": 0.92, "bottom": 0.16})
         svg = io.BytesIO()
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
         chart.pictures.append(svg.getvalue())
@@ -55,7 +60,12 @@ def picture(chart: Chart, height: float = 3.0) -> Iterator[Axes]:
 def legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
     short = [label if len(label) <= 24 else label[:23] + "…" for label in labels]
     columns = len(short) if sum(map(len, short)) + 7 * len(short) < 60 else 2
-    axes.figure.legend(handles, short, loc="outside upper center", ncols=columns)
+    figure: Any = axes.figure
+    if figure.get_layout_engine():
+        figure.legend(handles, short, loc="outside upper center", ncols=columns)
+    else:
+        figure.legend(handles, short, loc="upper center", ncols=columns)
+        figure.subplots_adjust(top=0.94 - 0.07 * math.ceil(len(short) / columns))
 
 
 def operating_curves(title: str, curves: Mapping[str, Sequence[Outlook]]) -> Chart:

@@ -19,7 +19,7 @@ def posteriors(result: Result) -> Chart:
     control, *others = result.arms
     others.sort(key=lambda arm: -(arm.prob_best or 0))
     arms = [arm for arm in result.arms if arm is control or arm in others[: MAX_CURVES - 1]]
-    with picture(chart) as axes:
+    with picture(chart, left=0.08) as axes:
         lines = []
         for arm in arms:
             places, density = _density(arm, amounts)
@@ -40,7 +40,7 @@ def path(result: Result) -> Chart:
     looks = [look for look in result.looks if look.statistic is not None]
     users = [look.total / len(look.arms) for look in looks]
     statistic, threshold = np.array([(look.statistic, look.threshold) for look in looks], float).T
-    with picture(chart) as axes:
+    with picture(chart, left=0.18) as axes:
         if result.rule == "expected-cost":
             # A sure leader's cost falls off any scale, and is drawn along the bottom.
             statistic = np.maximum(statistic, threshold / 100)

@@ -17,6 +17,18 @@ from monitor.store.tables import chunks, parts, volumes
 SPAN_EVENTS = 300_000
 SPAN_CHUNKS = 2000
 
+# Built once, since a judge that keeps up would spend longer on that than on reading.
+_AHEAD = (
+    sa.select(chunks)
+    .where(chunks.c.position > sa.bindparam("after"), chunks.c.position <= sa.bindparam("until"))
+    .order_by(chunks.c.position)
+)
+_LISTING = _AHEAD.with_only_columns(
+    *chunks.c["position", "complete", "received_at", "lost", "events"]
+).limit(sa.bindparam("most"))
+_STORED = _AHEAD.with_only_columns(*chunks.c["position", "parquet"])
+_MERGED = sa.select(sa.func.max(volumes.c.position))
+
 
 def read(database: Database, after: int, head: Head, names: Collection[str]) -> Span:
     """The next stretch past a position, going no further than `head`.
@@ -24,7 +36,9 @@ def read(database: Database, after: int, head: Head, names: Collection[str]) -> 
     It holds at least the events that name one of `names`, and those that name nothing.
     """
     with database.read() as connection:
-        return _from_volumes(connection, after, head, names) or from_chunks(connection, after, head)
+        if after < min(connection.scalar(_MERGED) or 0, head.position):
+            return _from_volumes(connection, after, head, names)
+        return from_chunks(connection, after, head)
 
 
 def spans(database: Database, head: Head, name: str) -> Iterator[Span]:
@@ -35,23 +49,18 @@ def spans(database: Database, head: Head, name: str) -> Iterator[Span]:
 
 
 def from_chunks(connection: sa.Connection, after: int, head: Head) -> Span:
-    ahead = (chunks.c.position > after) & (chunks.c.position <= head.position)
-    listing = sa.select(*chunks.c["position", "complete", "received_at", "lost", "events"])
-    rows = connection.execute(listing.where(ahead).order_by("position").limit(SPAN_CHUNKS)).all()
+    ahead = {"after": after, "until": head.position}
+    rows = connection.execute(_LISTING, {**ahead, "most": SPAN_CHUNKS}).all()
     taken = [Chunk(*row[:-1]) for row in _enough(rows)]
     end = taken[-1] if len(taken) < len(rows) or len(rows) == SPAN_CHUNKS else head
-    stored = connection.execute(
-        sa.select(*chunks.c["position", "parquet"])
-        .where(ahead & (chunks.c.position <= end.position))
-        .order_by("position")
-    )
+    stored = connection.execute(_STORED, {**ahead, "until": end.position})
     tables = [positioned(parquet.decode(data), position) for position, data in stored]
     return Span(_joined(tables), tuple(taken), end.position, end.complete)
 
 
 def _from_volumes(
     connection: sa.Connection, after: int, head: Head, names: Collection[str]
-) -> Span | None:
+) -> Span:
     wanted = parts.c.experiment.in_([UNNAMED, *names])
     sizes = sa.select(sa.func.coalesce(sa.func.sum(parts.c.events), 0)).where(
         parts.c.volume == volumes.c.position, wanted
@@ -60,8 +69,6 @@ def _from_volumes(
     rows = connection.execute(
         listing.where(volumes.c.position > after).order_by("position").limit(20)
     ).all()
-    if not rows or after >= head.position:
-        return None
     first, last = rows[0].position, _enough(rows)[-1].position
 
     def within(query: sa.Select[Any]) -> Iterator[pa.Table]:

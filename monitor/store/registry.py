@@ -20,6 +20,20 @@ from monitor.store.tables import close_jobs, decisions, experiments, log_head
 
 _REVISIONS = sa.select(*experiments.c[tuple(Entry.__annotations__)]).order_by(experiments.c.id)
 _ENTRIES = _REVISIONS.where(~experiments.c.replaced)
+_OPEN = _ENTRIES.where(experiments.c.open)
+_UNFINISHED = _ENTRIES.join(close_jobs).where(close_jobs.c.findings.is_(None))
+_STAMPS = (
+    sa.select(
+        *experiments.c["id", "name", "tally_position", "last_look", "close_position", "closed_at"],
+        close_jobs.c.findings.is_not(None),
+        decisions.c.reason.is_not(None),
+        decisions.c.winner,
+        experiments.c.sweeps,
+    )
+    .select_from(experiments.outerjoin(close_jobs).outerjoin(decisions))
+    .where(~experiments.c.replaced)
+    .order_by(experiments.c.id)
+)
 
 
 class Registry:
@@ -51,24 +65,22 @@ class Registry:
                 _finish(connection, id_, progress.tally, findings)
 
     def entries(self, *, only_open: bool = False) -> list[Entry]:
-        query = _ENTRIES.where(experiments.c.open) if only_open else _ENTRIES
         with self.database.read() as connection:
-            return [Entry(*row) for row in connection.execute(query)]
+            return [Entry(*row) for row in connection.execute(_OPEN if only_open else _ENTRIES)]
 
     def unfinished_jobs(self) -> list[Entry]:
-        query = _ENTRIES.join(close_jobs).where(close_jobs.c.findings.is_(None))
         with self.database.read() as connection:
-            return [Entry(*row) for row in connection.execute(query)]
+            return [Entry(*row) for row in connection.execute(_UNFINISHED)]
 
     def load(self, name: str) -> Record:
         with self.database.read() as connection:
             return _load(connection, self._revisions(connection, name)[-1])
 
-    def reload(self, id_: int) -> Record | None:
-        """None if the experiment has been deleted."""
+    def reload(self, id_: int, known: tuple[Look, ...] = ()) -> Record | None:
+        """None if the experiment has been deleted. Its `known` first looks are not read again."""
         with self.database.read() as connection:
             row = connection.execute(_REVISIONS.where(experiments.c.id == id_)).one_or_none()
-            return _load(connection, Entry(*row)) if row else None
+            return _load(connection, Entry(*row), known) if row else None
 
     def revisions(self, name: str) -> list[Record]:
         with self.database.read() as connection:
@@ -76,19 +88,7 @@ class Registry:
 
     def stamps(self, name: str | None = None) -> list[Stamp]:
         """Where every experiment stands, or the one named, in one light query."""
-        query = (
-            sa.select(
-                *experiments.c["id", "name", "tally_position", "last_look", "close_position"],
-                experiments.c.closed_at,
-                close_jobs.c.findings.is_not(None),
-                decisions.c.reason.is_not(None),
-                decisions.c.winner,
-                experiments.c.sweeps,
-            )
-            .select_from(experiments.outerjoin(close_jobs).outerjoin(decisions))
-            .where(~experiments.c.replaced)
-            .order_by(experiments.c.id)
-        )
+        query = _STAMPS
         with self.database.read() as connection:
             if name is not None:
                 query = query.where(experiments.c.id == self._revisions(connection, name)[-1].id)
@@ -231,18 +231,19 @@ def _finish(connection: sa.Connection, id_: int, tally: Tally, findings: Finding
     return first
 
 
-def _load(connection: sa.Connection, entry: Entry) -> Record:
-    def rows(table: sa.Table) -> Sequence[Any]:
-        query = sa.select(table).filter_by(experiment_id=entry.id).order_by(*table.primary_key)
-        return connection.execute(query).mappings().all()
+def _load(connection: sa.Connection, entry: Entry, known: tuple[Look, ...] = ()) -> Record:
+    def rows(table: sa.Table, *conditions: sa.ColumnElement[bool]) -> Sequence[Any]:
+        query = sa.select(table).where(table.c.experiment_id == entry.id, *conditions)
+        return connection.execute(query.order_by(*table.primary_key)).mappings().all()
 
     tally = connection.scalar(sa.select(experiments.c.tally).filter_by(id=entry.id))
     nothing_yet = Tally(arms=tuple(Arm(arm=arm) for arm in entry.experiment.arms))
     job = next(iter(rows(close_jobs)), None)
+    looks = rows(tables.looks, tables.looks.c.number > len(known))
     return Record(
         entry=entry,
         tally=Tally.model_validate(tally) if tally else nothing_yet,
-        looks=tuple(Look(**{**row, "at": times.instant(row.at)}) for row in rows(tables.looks)),
+        looks=(*known, *(Look(**{**row, "at": times.instant(row.at)}) for row in looks)),
         decision=next((Decision(**row) for row in rows(decisions)), None),
         job=CloseJob(job.position, job.complete, job.entered_before) if job else None,
         findings=Findings.model_validate(job.findings) if job and job.findings else None,

@@ -25,7 +25,8 @@ logger = logging.getLogger(__name__)
 
 # With no new events, a cut this often still shows that intake is healthy.
 IDLE = 4 * times.SECOND
-POLL_SECONDS = 0.5
+# How often to look for what other workers have stored: during a cut, and between cuts.
+POLL_SECONDS, IDLE_POLL_SECONDS = 0.25, 2
 LAG_SECONDS = 5
 STALL_SECONDS = 30
 # Longer than Kafka lets a transaction stay open, since one that is holds its partition back.
@@ -127,7 +128,7 @@ class Cutter:
                     self.completed.fire()
                     if cut.position < (await in_thread(self.log.head)).position:
                         continue
-            await woken(POLL_SECONDS)
+            await woken(IDLE_POLL_SECONDS)
 
     async def _passed(self, cut: Cut, woken: Callable[[float], Awaitable[None]]) -> bool:
         """Wait until intake has passed the cut. False if it is better to take another."""

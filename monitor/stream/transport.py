@@ -31,9 +31,11 @@ logger.setLevel(logging.WARNING)
 # Decoding and committing cost milliseconds a call, so fetches are gathered up to these limits.
 GATHER_MESSAGES = 30_000
 GATHER_BYTES = 16 << 20
-GATHER_SECONDS = 0.2
-# A decision waits for two or three commits, so they come sooner once they are worth their cost.
-BUSY_MESSAGES, BUSY_SECONDS = 500, 0.1
+GATHER_SECONDS = 0.4
+# A decision waits for two commits, so they come sooner once they are worth their cost.
+BUSY_MESSAGES, BUSY_SECONDS = 500, 0.15
+# On a quiet topic each record would get a request of its own. aiokafka holds off for 0.1 s.
+QUIET_PAUSE_SECONDS = 0.09
 COPY_OFFSETS_SECONDS = 2
 
 
@@ -87,6 +89,7 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
     _generation = 0
     _sequence = 0
     _copied_at = 0.0
+    _busy = False
 
     async def on_start(self) -> None:
         await keep_trying(self._connect)
@@ -139,7 +142,8 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
             self._generation = generation
         with subscriptions.fetch_context():
             await self._copy_offsets(consumer, cursor, ours)
-            runs = await _gather(consumer, assignment, ours)
+            runs = await _gather(consumer, assignment, ours, self._busy)
+        self._busy = sum(len(run.messages) for run in runs) >= BUSY_MESSAGES
         if not runs:
             return {}
         # Faust drops a message whose offset is not past the last, so it is given a count instead.
@@ -166,7 +170,9 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
                 logger.debug("could not copy offsets to Kafka: %r", error)
 
 
-async def _gather(consumer: aiokafka.AIOKafkaConsumer, assignment: Any, ours: set[TP]) -> list[Run]:
+async def _gather(
+    consumer: aiokafka.AIOKafkaConsumer, assignment: Any, ours: set[TP], busy: bool
+) -> list[Run]:
     """Everything from the consumer's position on, until enough has come or time is up."""
     if not ours or not all(assignment.state_value(tp).has_valid_position for tp in ours):
         await asyncio.sleep(GATHER_SECONDS)
@@ -194,6 +200,9 @@ async def _gather(consumer: aiokafka.AIOKafkaConsumer, assignment: Any, ours: se
             messages, size = messages + len(values), size + sum(map(len, values))
             first_at = first_at or time.monotonic()
             deadline = first_at + (BUSY_SECONDS if messages >= BUSY_MESSAGES else GATHER_SECONDS)
+        quiet = not busy and 0 < messages < BUSY_MESSAGES
+        if quiet and time.monotonic() + QUIET_PAUSE_SECONDS < deadline:
+            await asyncio.sleep(QUIET_PAUSE_SECONDS)
     if not assignment.active:
         return []  # a rebalance rewinds to the stored offsets
     # The position, not the last record: a transaction ends in a marker that is never delivered.
@@ -251,6 +260,6 @@ class Transport(driver.Transport):
 async def crash_of(app: faust.App) -> BaseException | None:
     """Wait until Faust has given up, which it does without telling its host."""
     while not app.crashed:
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(2)
     reason: BaseException | None = app.crash_reason
     return reason

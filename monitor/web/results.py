@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from monitor.engine import summary
 from monitor.errors import NotFound
-from monitor.result import Result
+from monitor.result import Look, Result
 from monitor.store.database import Database
 from monitor.store.entries import Stamp
 from monitor.store.registry import Registry
@@ -17,17 +17,20 @@ _FRESH_SECONDS = 15
 
 @dataclass
 class _Kept:
-    stamp: Stamp
-    result: Result
-    look_ahead: bool
-    at: float = field(default_factory=time.monotonic)
+    # Many viewers wait for one answer, and do not each compete with the judge.
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    stamp: Stamp | None = None
+    result: Result | None = None
+    look_ahead: bool = False
+    at: float = 0
+    # They never change, and a long experiment has thousands.
+    looks: tuple[Look, ...] = ()
 
 
 class Results:
     def __init__(self, database: Database) -> None:
         self.registry = Registry(database)
         self._kept: dict[int, _Kept] = {}
-        self._lock = threading.Lock()
 
     def one(self, name: str, look_ahead: bool = True) -> tuple[Stamp, Result]:
         (stamp,) = self.registry.stamps(name)
@@ -44,17 +47,16 @@ class Results:
         return [result for stamp in recent if (result := self._of(stamp, look_ahead=False))]
 
     def _of(self, stamp: Stamp, look_ahead: bool) -> Result | None:
-        # Many viewers wait for one answer, and do not each compete with the judge.
-        with self._lock:
-            kept = self._kept.get(stamp.id)
+        kept = self._kept.setdefault(stamp.id, _Kept())
+        with kept.lock:
             if not (
-                kept
-                and kept.stamp == stamp
+                kept.stamp == stamp
                 and (kept.look_ahead >= look_ahead or stamp.decided)
                 and (stamp.finished or time.monotonic() - kept.at < _FRESH_SECONDS)
             ):
-                if (record := self.registry.reload(stamp.id)) is None:
+                if (record := self.registry.reload(stamp.id, kept.looks)) is None:
                     return None
-                kept = _Kept(stamp, summary.stored(record, look_ahead), look_ahead)
-                self._kept[stamp.id] = kept
+                kept.result, kept.look_ahead = summary.stored(record, look_ahead), look_ahead
+                kept.stamp, kept.at = stamp, time.monotonic()
+                kept.looks = () if stamp.finished else record.looks
             return kept.result
