@@ -31,7 +31,7 @@ def invented(
         rate = np.asarray(rates)[arm]
         generosity = random.standard_normal(size)
         # The wish is standard normal whatever the covariates, so the rate is met exactly.
-        converted = _blend(generosity, _GENEROUS, random) > ndtri(1 - rate)
+        converted = _blend(generosity, _GENEROUS, random) > ndtri(1 - np.asarray(rates))[arm]
         gift = np.exp(2.6 + 0.8 * _blend(generosity, 0.4, random))
         yield pa.table(
             {

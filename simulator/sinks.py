@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -60,10 +59,7 @@ def paced(
 
 
 def _lines(tables: Iterable[pa.Table]) -> Iterator[list[bytes]]:
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        connection.execute("SET enable_progress_bar = false")
-        for table in tables:
-            yield encoding.json_lines(connection, table).to_pylist()
+    return (encoding.json_lines(table).to_pylist() for table in tables)
 
 
 def _write(tables: Iterable[pa.Table], path: str) -> int:
@@ -73,8 +69,9 @@ def _write(tables: Iterable[pa.Table], path: str) -> int:
     with ExitStack() as stack:
         stream = stack.enter_context(pa.output_stream(path))
         if not kinds & {".csv", ".tsv", ".parquet"}:
-            for lines in _lines(tables):
-                stream.write(b"\n".join([*lines, b""]))
+            for table in tables:
+                lines = encoding.json_lines(table, "\n")
+                stream.write(lines.buffers()[2][: lines.total_values_length])
                 events += len(lines)
             return events
         writer = None

@@ -44,7 +44,9 @@ def traffic(
         until = end * MILLISECOND if done < users else np.iinfo(np.int64).max
         ready = [int(np.searchsorted(table["sent"].to_numpy(), until)) for table in waiting]
         pairs = list(zip(waiting, ready, strict=True))
-        yield pa.concat_tables(table[:rows] for table, rows in pairs).sort_by("sent")
+        due = pa.concat_tables(table[:rows] for table, rows in pairs)
+        # NumPy merges parts that are in order already, and Arrow would sort them afresh.
+        yield due.take(np.argsort(due["sent"].to_numpy(), kind="stable"))
         waiting = [table[rows:] for table, rows in pairs if rows < len(table)]
 
 

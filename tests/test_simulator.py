@@ -3,10 +3,11 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import monitor
-from simulator import people
+from simulator import encoding, people
 from tests import oracle
 from tests.doors import totals_of
 
@@ -105,3 +106,21 @@ def test_equal_rows_of_a_table_are_different_users(tmp_path):
 def test_a_table_that_cannot_be_traffic_is_refused_by_name(tmp_path, columns, cause):
     with pytest.raises(monitor.MonitorError, match=cause):
         from_table(tmp_path, **columns)
+
+
+def test_any_text_and_any_missing_field_come_out_as_the_json_they_were():
+    texts = ['q"uote', "back\\slash", "line\nbreak", "\0\x1f\x7f", "é✓\u2028", "", None, "plain"]
+    events = [
+        {"type": "donation", "user_id": user, "currency": currency, "amount": amount}
+        for user in texts
+        for currency in texts
+        for amount in (None, 5.0, 0.1 + 0.2, 1e12, 1e-7)
+    ]
+    table = pa.Table.from_pylist(events).append_column("stamped", [[1] * len(events)])
+    for rows in (slice(None), slice(200, 202), slice(-3, None)):
+        found = map(json.loads, encoding.json_lines(table[rows]).to_pylist())
+        assert list(found) == [
+            {key: value for key, value in event.items() if value is not None}
+            | {"timestamp": "1970-01-01T00:00:00.000001Z"}
+            for event in events[rows]
+        ]

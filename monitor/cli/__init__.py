@@ -1,7 +1,9 @@
 """The `abmon` command. Each command calls the function of its name, and prints the answer."""
 
+import gc
 import io
 import logging
+import os
 import re
 import sys
 
@@ -13,6 +15,9 @@ from monitor.errors import MonitorError, require
 
 
 def main() -> None:
+    # Idle BLAS threads spin, and loading libraries sets off the collector: each costs 0.2 s of CPU.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    gc.set_threshold(50_000)
     # aiokafka logs each failed connection before it raises the error that we report.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     if isinstance(sys.stdout, io.TextIOWrapper):
