@@ -4,7 +4,7 @@ import subprocess
 
 import numpy as np
 
-from benchmarks.measure import PEERS, cpu, table
+from benchmarks.measure import PEERS, cpu, table, target
 from monitor.rules.posterior import compare
 
 LOOKS = 2000
@@ -33,3 +33,6 @@ def main():
     row("abmon", f"{single * 1e6:.0f}; {batched * 1e6:.0f} batched", "", "")
     for name, seconds in rivals.items():
         row(name, f"{seconds * 1e6:,.0f}", f"{seconds / single:.1f}×", f"{seconds / batched:.0f}×")
+    beside = "; ".join(rivals)
+    target("Expected cost, one look", beside, *(each / single for each in rivals.values()), least=2)
+    target("...batched", beside, *(each / batched for each in rivals.values()), least=20)

@@ -1,8 +1,9 @@
-"""The estimators' accuracy in large simulations, and their speed and memory beside their peers."""
+"""The estimators' speed and memory beside their peers."""
 
 import secrets
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +13,16 @@ import pyarrow.parquet as pq
 from pyarrow.csv import CSVWriter
 
 import monitor
-from benchmarks.measure import ABMON, cpu, table, timed
+from benchmarks.measure import ABMON, cpu, table, target, timed
 from monitor import duck
-from monitor.estimators.methods import ESTIMATORS
 from monitor.events import files
 from monitor.events.decode import Decoder
+from monitor.events.sources import File
 from monitor.experiment import Mapping
 from monitor.store.database import Database
 from monitor.store.log import Log
-from monitor.studies import estimators as study
 from simulator.outcomes import COVARIATES, PROCESSES
 
-KARLAN = Path(__file__).parents[2] / "shared/data/karlan_list_2007.csv"
 X = [f"x{place}" for place in range(1, COVARIATES + 1)]
 
 
@@ -31,8 +30,6 @@ def main():
     memory()  # first, because a child's peak memory starts from its parent's
     peers()
     learners()
-    reshuffled()
-    accuracy()
 
 
 def fresh():
@@ -86,6 +83,7 @@ def peers():
         *(("cuped", X[:1], kind, "tea-tasting", tea, X[0]) for kind in tables),
     ]
     row = table("1,000,000 × 10", "Table", "abmon, CPU ms", "Peer", "Peer, CPU ms", "Ratio")
+    ratios = defaultdict(list)
     # Idle threads spin, which would count against whoever uses them.
     with threadpool_limits(1):
         for estimator, covariates, kind, name, peer, option in cases:
@@ -97,9 +95,13 @@ def peers():
             mine, theirs = np.median(turns, axis=0)
             times = f"{mine * 1000:.1f}", name, f"{theirs * 1000:.1f}"
             row(f"`{estimator}`", kind, *times, f"{theirs / mine:.1f}")
+            ratios[name].append(theirs / mine)
+    target("`ols_int`; `ols_adj`", "pyfixest", *ratios["pyfixest"], least=4)
+    target("`dim` and `cuped`, at worst", "tea-tasting", min(ratios["tea-tasting"]), least=1)
 
 
 def learners():
+    ratios = defaultdict(list)
     row = table("`mlrate`", "Rows", "Default, CPU s", "Published, CPU s", "Ratio")
     for learner in ("default", "xgboost"):
         ours(frame(2000), "mlrate", learner=learner)  # to import their libraries
@@ -111,13 +113,18 @@ def learners():
                 for learner in ("default", "xgboost")
             )
             row(process, f"{users:,}", f"{mine:.3f}", f"{theirs:.3f}", f"{theirs / mine:.1f}")
+            ratios[users].append(theirs / mine)
+    for users, least in ((2000, 5), (200_000, 2)):
+        target(f"`mlrate`, {users:,} rows", "The published learner", *ratios[users], least=least)
 
 
 def memory(users=10_000_000):
     row = table(f"{users:,} users, all six estimators", "Seconds", "CPU seconds", "Peak MB")
 
     def measure(name, line):
-        row(name, *(f"{figure:,.0f}" for figure in timed([*ABMON, *line.split()])))
+        figures = timed([*ABMON, *line.split()])
+        row(name, *(f"{figure:,.0f}" for figure in figures))
+        return figures[-1]
 
     with tempfile.TemporaryDirectory() as folder:
         options = f"--arm arm --control 0 --outcome y --covariates {','.join(X)}"
@@ -127,7 +134,8 @@ def memory(users=10_000_000):
                     file.write_table(pa.table(frame(users // 20)))
             measure(f"`analyze`, {kind}, 10 covariates", f"analyze {folder}/users {options}")
         timed([sys.executable, "-c", f"import {__name__} as b; b.store({folder!r}, {users})"])
-        measure("`close`, 3 covariates and a segment", f"close bench --db {folder}/abmon.db")
+        peak = measure("`close`, 3 covariates and a segment", f"close bench --db {folder}/abmon.db")
+    target(f"Memory to close {users:,} users", "", peak, most=4096, unit="{:,.0f} MB")
 
 
 def store(folder, users):
@@ -138,52 +146,5 @@ def store(folder, users):
     monitor.simulate(spec, to=log, rate=0.05, users=users, impressions=1, seed=fresh())
     monitor.create(spec, db=db)
     with Database(db) as database, duck.connect() as connection:
-        for batch in files.read(Decoder(connection, Mapping()), log):
+        for _, batch in files.read(Decoder(connection, Mapping()), [File(log.name, str(log))]):
             Log(database).append(batch)
-
-
-def reshuffled(runs=2000):
-    if not KARLAN.exists():
-        print(f"\n{KARLAN} is absent, so its arms were not reshuffled.")
-        return
-    data, random = pd.read_csv(KARLAN), np.random.default_rng(fresh())
-    outcomes = ["gave", "amount"]
-    significant = np.zeros((len(outcomes), len(ESTIMATORS)))
-    for run in range(runs):
-        data["treatment"] = random.permutation(data["treatment"].to_numpy())
-        found = monitor.analyze(
-            data,
-            arm="treatment",
-            control=0,
-            outcome=outcomes,
-            covariates=["HPA", "freq", "dormant", "ltmedMRA", "couple", "female"],
-            seed=run,
-        )
-        significant += np.reshape([each.p_value < 0.05 for each in found.estimates], (2, -1))
-    row = table(f"Karlan and List, {runs:,} reshuffles", *(f"`{name}`" for name in ESTIMATORS))
-    for outcome, counts in zip(outcomes, significant, strict=True):
-        row(f"Significant on `{outcome}`", *(f"{count / runs:.2%}" for count in counts))
-
-
-def accuracy(runs=1000, published=200):
-    row = table(
-        "Process",
-        "Estimator",
-        *("Runs", "Bias", "SD", "Mean SE", "Coverage", "Coverage less 95%, in SEs"),
-        *(f"SD over that of {name}, same runs" for name in (study.ORACLE, "`mlrate`")),
-    )
-    for process_name, process in PROCESSES.items():
-        found = study.simulate(process, runs, published, [fresh()])
-        for name, estimates in found.items():
-            own, *others = (
-                study.measures(found[each][: len(estimates)], process.mean_effect)
-                for each in (name, study.ORACLE, "mlrate")
-            )
-            row(
-                process_name,
-                name,
-                own["Runs"],
-                *(f"{own[key]:.3f}" for key in ("Bias", "SD", "Mean SE", "Coverage")),
-                f"{(own['Coverage'] - 0.95) / np.sqrt(0.95 * 0.05 / own['Runs']):+.1f}",
-                *(f"{own['SD'] / other['SD']:.3f}" for other in others),
-            )

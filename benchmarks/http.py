@@ -9,7 +9,17 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import monitor
-from benchmarks.measure import ABMON, answering, serving, started, table, timed, used, wait_for
+from benchmarks.measure import (
+    ABMON,
+    answering,
+    serving,
+    started,
+    table,
+    target,
+    timed,
+    used,
+    wait_for,
+)
 from benchmarks.stream import SPEC
 from services.kafka import kafka
 
@@ -22,6 +32,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         spec, log = Path(folder, "x.toml"), Path(folder, "log.jsonl")
         spec.write_text('name = "bench"\narms = ["A", "B"]\nafter_decision = "continue"')
+        slower = []
         for impressions in (1, 6):
             traffic = {"users": EVENTS // impressions, "impressions": impressions}
             monitor.simulate(SPEC, rate=0.05, to=log, seed=secrets.randbelow(2**32), **traffic)
@@ -31,6 +42,8 @@ def main():
             other = len(lines) / timed([*ABMON, "replay", spec, log])[1]
             name = f"Batches of 1,000, {impressions} impressions a user"
             row(name, f"{own:,.0f}", "`replay`", f"{other:,.0f}", f"{own / other:.2f}×")
+            slower.append(other / own)
+        target("The time of batches of 1,000 over HTTP", "`replay`", *slower, most=3)
         own = SINGLES / posted(folder, lines[:SINGLES], connections=64)
         with answering([sys.executable, "-m", "benchmarks.peers.empty_route"]) as (process, url):
             before = used(process)
@@ -38,6 +51,7 @@ def main():
             other = SINGLES / (used(process) - before)
         name = "One event a request, 64 connections"
         row(name, f"{own:,.0f}", "An empty FastAPI route", f"{other:,.0f}", f"{own / other:.2f}×")
+        target("The time of one event a request", "An empty FastAPI route", other / own, most=2)
     quiet()
 
 
@@ -90,8 +104,10 @@ def quiet(seconds=40):
 
         idle = shares()
         traffic = ["--rate", 0.05, "--users", 5000, "--duration", "300s", "--live", "--to"]
-        for target in (services[0][1], f"kafka://{broker}/trickle"):
-            stack.enter_context(started([*ABMON, "simulate", spec, *traffic, target]))
+        for to in (services[0][1], f"kafka://{broker}/trickle"):
+            stack.enter_context(started([*ABMON, "simulate", spec, *traffic, to]))
         for door, *figures in zip(doors, idle, shares(), strict=True):
             assert monitor.status("live", db=f"{folder}/{door}.db").counts.events > 30 * seconds
             row(door, *(f"{share:.1%}" for share in figures))
+            target(f"Idle, {door}", "A core", figures[0], most=0.01, unit="{:.1%}")
+            target(f"50 events a second, {door}", "A core", figures[1], most=0.05, unit="{:.1%}")

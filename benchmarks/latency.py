@@ -15,7 +15,7 @@ import numpy as np
 from aiokafka import AIOKafkaProducer
 
 import monitor
-from benchmarks.measure import ABMON, serving, started, table, wait_for
+from benchmarks.measure import ABMON, serving, started, table, target, wait_for
 from services.kafka import kafka
 from services.postgres import postgres
 
@@ -49,9 +49,25 @@ def main():
         }
         events = monitor.simulate(LOAD, rate=0.05, to=log, **traffic).events
         speed = 100 * 3600 * RATE / events
-        row("HTTP, SQLite", *measured(f"{folder}/abmon.db", None, log, speed))
-        broker, db = stack.enter_context(kafka()), stack.enter_context(postgres())
-        row("Kafka, PostgreSQL", *measured(db, broker, log, speed))
+
+        def door(name, db, broker, most):
+            rate, waits = measured(db, broker, log, speed)
+            spreads = [np.percentile(each, [50, 99]) * 1000 for each in waits.values()]
+            row(name, f"{rate:,.0f}", *(f"{p50:.0f} / {p99:.0f} ms" for p50, p99 in spreads))
+            p99, unit = [high for _, high in spreads], "{:,.0f} ms"
+            target(
+                f"A decision at p99, {name}",
+                "API; metrics; webhook",
+                *p99[:3],
+                most=most,
+                unit=unit,
+            )
+            target("...and meanwhile", "Pages; charts", *p99[3:], most=200, unit=unit)
+
+        door("HTTP, SQLite", f"{folder}/abmon.db", None, 1000)
+        door(
+            "Kafka, PostgreSQL", stack.enter_context(postgres()), stack.enter_context(kafka()), 2000
+        )
 
 
 def measured(db, broker, log, speed):
@@ -62,8 +78,8 @@ def measured(db, broker, log, speed):
         options = ["--webhook", f"http://127.0.0.1:{receiver.server_port}"]
         options += ["--kafka", broker, "--topic", "events"] if broker else []
         with serving(db, *options, ABMON_WEBHOOK_SECRET="c2VjcmV0") as (_, url):
-            target = f"kafka://{broker}/events" if broker else url
-            with started([*ABMON, "send", log, "--to", target, "--speed", speed]):
+            to = f"kafka://{broker}/events" if broker else url
+            with started([*ABMON, "send", log, "--to", to, "--speed", speed]):
                 wait_for(lambda: monitor.list_experiments(db=db)[0].looks)
                 figures = asyncio.run(probe(url, broker, db, receiver.heard))
         receiver.shutdown()
@@ -135,8 +151,7 @@ async def probe(url, broker, db, heard):
     browsing.cancel()
     if producer:
         await producer.stop()
-    spreads = (np.percentile(each, [50, 99]) * 1000 for each in waits.values())
-    return f"{rate:,.0f}", *(f"{middle:.0f} / {high:.0f} ms" for middle, high in spreads)
+    return rate, waits
 
 
 def shown(name, user, arm, seconds):

@@ -79,6 +79,14 @@ def timed(command, output=os.devnull):
     return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
+def cached(path):
+    """Read a file, so that whoever is timed next does not pay for fetching it from the disk."""
+    with open(path, "rb", buffering=0) as file:
+        block = bytearray(1 << 20)
+        while file.readinto(block):
+            pass
+
+
 def table(*headings):
     """Print a Markdown table's head, and give a function that prints one of its rows."""
 
@@ -89,6 +97,17 @@ def table(*headings):
     row(*headings)
     row(*["---"] * len(headings))
     return row
+
+
+def target(path, beside, *measured, least=None, most=None, unit="{:,.2f}×"):
+    """Add a row to the table that ends a run. Each figure must meet the bound, if there is one."""
+    bound = holds = ""
+    if least or most:
+        bound = f"≥ {unit.format(least)}" if least else f"≤ {unit.format(most)}"
+        holds = "yes" if (min(measured) >= least if least else max(measured) <= most) else "**no**"
+    cells = path, beside, bound, "; ".join(map(unit.format, measured)), holds
+    with open(os.environ.get("BENCH_TARGETS", os.devnull), "a") as file:
+        print(" | ".join(cells), file=file)
 
 
 def cpu(work, *arguments, **options):

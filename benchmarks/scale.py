@@ -13,7 +13,16 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 import monitor
-from benchmarks.measure import ABMON, peak_megabytes, serving, started, table, used, wait_for
+from benchmarks.measure import (
+    ABMON,
+    peak_megabytes,
+    serving,
+    started,
+    table,
+    target,
+    used,
+    wait_for,
+)
 from monitor.store import archive, reading
 from monitor.store.database import Database
 from services.kafka import kafka
@@ -112,15 +121,19 @@ def large_campaign(events=50 * MILLION, experiments=50):
     cpu, memory, users = zip(*marks, strict=True)
     sweeps = found["abmon_sweep_duration_seconds_count",]
     row = table(f"{events:,} events, {experiments} experiments, HTTP and SQLite", "Measured")
-    row("Peak memory", f"{peak:,.0f} MB")
-    row("Memory a settled user", f"{(memory[3] - memory[1]) / (users[3] - users[1]):.0f} bytes")
-    row("Database an event", f"{stored / found['abmon_records_total', 'accepted']:.1f} bytes")
-    quick = found["abmon_sweep_duration_seconds_bucket", "0.25"] / sweeps
     mean = 1000 * found["abmon_sweep_duration_seconds_sum",] / sweeps
-    row("A sweep", f"{mean:.0f} ms on average; {quick:.2%} of {sweeps:,.0f} under 250 ms")
+    row("A sweep", f"{mean:.0f} ms on average, of {sweeps:,.0f}")
     first, last = cpu[1] - cpu[0], cpu[3] - cpu[2]
-    row("CPU of the last million", f"{last:.1f} s, {last / first:.2f}× the first's {first:.1f} s")
+    row("CPU of the first and the last million", f"{first:.1f} s, {last:.1f} s")
     row("Events a CPU-second, over all", f"{events / cpu[3]:,.0f}")
+    target("A large campaign's peak memory", "", peak, most=2048, unit="{:,.0f} MB")
+    growth = (memory[3] - memory[1]) / (users[3] - users[1])
+    target("...memory a settled user", "", growth, most=100, unit="{:.0f} bytes")
+    size = stored / found["abmon_records_total", "accepted"]
+    target("...database an event", "", size, most=50, unit="{:.1f} bytes")
+    quick = found["abmon_sweep_duration_seconds_bucket", "0.25"] / sweeps
+    target("...sweeps under 250 ms", "", quick, least=1, unit="{:.2%}")
+    target("...CPU of its last million events", "The first million", last / first, most=1.3)
 
 
 def takeover(broker, events=10 * MILLION):
@@ -135,8 +148,8 @@ def takeover(broker, events=10 * MILLION):
         killed, before = time.monotonic(), site.looks()
         site.post(url, events + POST)
         wait_for(lambda: site.looks() > before)
-        row = table(f"{events:,} events stored, Kafka and PostgreSQL", "Measured")
-        row("From `kill -9` to another worker's next look", f"{time.monotonic() - killed:.1f} s")
+        path = f"From `kill -9` to another worker's look, with {events:,} events"
+        target(path, "", time.monotonic() - killed, most=30, unit="{:.1f} s")
 
 
 def replay_beside(broker, events=3 * MILLION):
@@ -154,7 +167,7 @@ def replay_beside(broker, events=3 * MILLION):
         )
         for each in (old, live):
             monitor.create(each, db=db)
-        target, delays = f"kafka://{broker}/both", []
+        to, delays = f"kafka://{broker}/both", []
         traffic = [
             "--rate",
             0.1,
@@ -164,13 +177,13 @@ def replay_beside(broker, events=3 * MILLION):
             "300s",
             "--live",
             "--to",
-            target,
+            to,
         ]
         speed = 100 * 86_400 * intake / 2 / events
         with (
             serving(db, "--kafka", broker, "--topic", "both"),
             started([*ABMON, "simulate", spec, *traffic]),
-            started([*ABMON, "send", log, "--to", target, "--speed", speed]) as sender,
+            started([*ABMON, "send", log, "--to", to, "--speed", speed]) as sender,
         ):
             seen = 0
             while sender.poll() is None:
@@ -184,9 +197,8 @@ def replay_beside(broker, events=3 * MILLION):
         alone = monitor.replay(live, f"{folder}/live.parquet", db=f"{folder}/alone.db")
         assert not alone.counts.rejected
         assert monitor.history("live", db=f"{folder}/alone.db").looks[:seen] == looks
-    row = table(f"A replay at {intake / 2:,.0f} events a second, half the intake rate", "Measured")
-    row(f"The live experiment's {seen} looks", "equal to those of its own events alone")
-    row("Their longest delay", f"{max(delays):.1f} s")
+    beside = f"A replay at {intake / 2:,.0f} events a second"
+    target(f"The longest delay of {seen} live looks", beside, max(delays), most=5, unit="{:.1f} s")
 
 
 def intake_rate(broker, db, spec, log):

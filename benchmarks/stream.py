@@ -15,7 +15,17 @@ import psutil
 import psycopg
 
 import monitor
-from benchmarks.measure import PEERS, peak_megabytes, serving, started, table, used, wait_for
+from benchmarks.measure import (
+    PEERS,
+    cpu,
+    peak_megabytes,
+    serving,
+    started,
+    table,
+    target,
+    used,
+    wait_for,
+)
 from monitor.store.database import Database
 from monitor.store.log import Log
 from monitor.store.registry import Registry
@@ -26,31 +36,44 @@ SPEC = {"name": "bench", "arms": ["A", "B"], "after_decision": "continue"}
 EVENTS = 2_000_000
 # The slowest peers get the first events only, since they would take many minutes over them all.
 RIVALS = {
-    "Bytewax": (PEERS, "with_bytewax", 1),
-    "Quix Streams": (PEERS, "with_quix", 0.2),
-    "Faust, with a Record and a Table": (sys.executable, "usual_faust", 0.05),
-    "The limit: confluent-kafka, only decoding": (PEERS, "bare_consumer", 1),
+    "with_bytewax": ("Bytewax, without recovery", PEERS, 1),
+    "with_quix": ("Quix Streams", PEERS, 0.2),
+    "with_quix_dict": ("Quix Streams, with its state in a dict", PEERS, 1),
+    "usual_faust": ("Faust, with a Record and a Table", sys.executable, 0.05),
+    "bare_consumer": ("The limit: confluent-kafka, only decoding", PEERS, 1),
 }
 
 
 def main():
+    shapes = []
     with kafka() as broker:
         for impressions in (1, 6):
             with tempfile.TemporaryDirectory() as folder, postgres() as url:
-                compare(broker, url, Path(folder), impressions)
+                shapes.append(compare(broker, url, Path(folder), impressions))
+
+    def over(*peers):
+        return (each["PostgreSQL"] / max(map(each.get, peers)) for each in shapes)
+
+    path, processors = "Kafka to a decision", ("with_bytewax", "with_quix", "with_quix_dict")
+    target(path, "The faster of Bytewax and Quix Streams", *over(*processors), least=2)
+    target(path, RIVALS["usual_faust"][0], *over("usual_faust"), least=40)
+    target(path, RIVALS["bare_consumer"][0], *over("bare_consumer"))
+    ahead = (each["simulate"] / max(each["SQLite"], each["PostgreSQL"]) for each in shapes)
+    target("`simulate` to Kafka", "Intake from Kafka", *ahead, least=1)
 
 
 def compare(broker, url, folder, impressions):
+    """Each one's events a CPU-second."""
     row = table(
         f"Kafka, {impressions} impressions a user", "Events a CPU-second", "abmon's ratio", "Notes"
     )
-    log, traffic = (
-        folder / "log.jsonl",
-        {"users": EVENTS // impressions, "impressions": impressions},
-    )
-    events = monitor.simulate(
-        SPEC, to=log, rate=0.05, seed=secrets.randbelow(2**32), **traffic
-    ).events
+    log, rates = folder / "log.jsonl", {}
+    traffic = {"users": EVENTS // impressions, "impressions": impressions, "rate": 0.05}
+    traffic["seed"] = secrets.randbelow(2**32)
+    events = monitor.simulate(SPEC, to=log, **traffic).events
+    sending = cpu(monitor.simulate, SPEC, to=f"kafka://{broker}/simulated", **traffic)
+    rates["simulate"] = events / sending
+    row("`simulate`, sending them", f"{round(rates['simulate'], -3):,.0f}", "", "")
     topics = {}
     for share in {share for *_, share in RIVALS.values()}:
         topics[share] = topic = f"bench-{impressions}-{share}"
@@ -60,12 +83,16 @@ def compare(broker, url, folder, impressions):
     expected = monitor.replay(SPEC, log)
     for name, db in (("SQLite", f"{folder}/abmon.db"), ("PostgreSQL", url)):
         with server_cpu(db) as server:
-            rate, notes = service_rate(broker, topics[1], db, events, expected)
+            rates[name], notes = service_rate(broker, topics[1], db, events, expected)
         notes += f"; the database server {server[0]:.1f} CPU-s" * bool(server[0])
-        row(f"abmon on {name}", f"{round(rate, -3):,.0f}", "", notes)
-    for name, (python, module, share) in RIVALS.items():
-        own = peer_rate(python, module, broker, topics[share], log, int(events * share))
-        row(name, f"{round(own, -2):,.0f}", f"{rate / own:.2f}×", "")
+        row(f"abmon on {name}", f"{round(rates[name], -3):,.0f}", "", notes)
+    for module, (name, python, share) in RIVALS.items():
+        rates[module], notes = peer_rate(
+            python, module, broker, topics[share], log, int(events * share)
+        )
+        ratio = rates["PostgreSQL"] / rates[module]
+        row(name, f"{round(rates[module], -2):,.0f}", f"{ratio:.2f}×", notes)
+    return rates
 
 
 def service_rate(broker, topic, db, events, expected):
@@ -73,13 +100,13 @@ def service_rate(broker, topic, db, events, expected):
     monitor.create(SPEC, db=db)
     with serving(db, "--kafka", broker, "--topic", topic) as (process, _), Database(db) as database:
         first = wait_for(lambda: Log(database).totals()["accepted"])
-        cpu, began = used(process), time.monotonic()
+        spent, began = used(process), time.monotonic()
         wait_for(lambda: Registry(database).stamps()[0].looks == expected.looks[-1].number)
-        cpu, wall = used(process) - cpu, time.monotonic() - began
+        spent, wall = used(process) - spent, time.monotonic() - began
         peak = peak_megabytes(process)
         wait_for(lambda: monitor.status("bench", db=db).arms == expected.arms, 60)
     assert monitor.status("bench", db=db).decision == expected.decision
-    return (events - first) / cpu, f"{wall:.1f} s, {peak:,.0f} MB"
+    return (events - first) / spent, f"{wall:.1f} s, {peak:,.0f} MB"
 
 
 @contextmanager
@@ -107,6 +134,7 @@ def peer_rate(python, module, broker, topic, log, events):
             [python, "-m", f"benchmarks.peers.{module}", "worker"], env=environment
         ) as peer:
             wait_for(lambda: peer.poll() or (path.exists() and path.read_text()))
+            peak = peak_megabytes(peer)
         answer = json.loads(path.read_text())
         if module != "bare_consumer":
             with log.open("rb") as file:
@@ -114,4 +142,4 @@ def peer_rate(python, module, broker, topic, log, events):
             for arm in monitor.replay(SPEC, head, complete=True).arms:
                 found = [answer["totals"][f"{arm.arm} {key}"] for key in ("users", "conversions")]
                 assert found == [arm.users, arm.conversions], module
-    return events / answer["cpu"]
+    return events / answer["cpu"], f"{answer['wall']:.1f} s, {peak:,.0f} MB for {events:,} events"

@@ -4,6 +4,7 @@ It does less than the monitor. It needs a topic keyed by user and in order, and 
 clock or looks. Its CPU time runs from its first event to its last.
 """
 
+import gc
 import json
 import os
 import time
@@ -15,6 +16,9 @@ BROKER, TOPIC, EVENTS, FOLDER = (
     os.environ[f"BENCH_{name}"] for name in ("BROKER", "TOPIC", "EVENTS", "FOLDER")
 )
 WINDOW, MAX_IMPRESSIONS = 86_400, 10
+
+# As in the monitor. Left alone, the collector walks every user's state again and again.
+gc.set_threshold(200_000)
 
 
 def step(user, event):
@@ -47,9 +51,10 @@ class Totals:
         self.totals, self.left, self.began = Counter(), int(EVENTS), None
 
     def add(self, total, events=1):
-        self.began = self.began or time.process_time()
+        self.began = self.began or (time.process_time(), time.monotonic())
         self.totals[total] += 1
         self.left -= events
         if not self.left:
-            answer = {"cpu": time.process_time() - self.began, "totals": self.totals}
+            cpu, wall = time.process_time() - self.began[0], time.monotonic() - self.began[1]
+            answer = {"cpu": cpu, "wall": wall, "totals": self.totals}
             Path(FOLDER, "answer.json").write_text(json.dumps(answer))
