@@ -3,8 +3,9 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from importlib import resources
+from itertools import count
 from typing import Any
 
 import duckdb
@@ -38,13 +39,34 @@ def view(connection: Connection, name: str, table: pa.Table) -> Iterator[None]:
         connection.unregister(name)
 
 
+class Prepared:
+    """A statement that is planned once, when it is first called."""
+
+    _numbers = count()
+
+    def __init__(self, connection: Connection, sql: str) -> None:
+        self._connection, self._sql = connection, sql
+
+    @cached_property
+    def _name(self) -> str:
+        name = f"prepared_{next(self._numbers)}"
+        self._connection.execute(f"PREPARE {name} AS {self._sql}")
+        return name
+
+    def call(self, *texts: str) -> str:
+        """SQL that runs it. SQL cannot hold NUL, so that becomes the next control character."""
+        values = ", ".join(literal(text.replace("\0", "\x01")) for text in texts)
+        return f"EXECUTE {self._name}({values})"
+
+
 @cache
 def statement(package: str, name: str) -> str:
     return resources.files(package).joinpath(f"{name}.sql").read_text(encoding="utf-8")
 
 
 def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+    # Finding is many times faster than replacing, and the text may be a whole batch.
+    return "'" + (text.replace("'", "''") if "'" in text else text) + "'"
 
 
 def identifier(name: str) -> str:

@@ -76,7 +76,7 @@ class Receipt:
 def commit_posts(log: Log, decoder: Decoder, bodies: Sequence[bytes]) -> list[Receipt | None]:
     """Store the bodies of several requests together. One with too many events gets None."""
     with vitals.current().commit_seconds.time():
-        messages = [lines.from_body(decoder.connection, body, MAX_POSTED) for body in bodies]
+        messages = [lines.from_body(decoder.arrays, body, MAX_POSTED) for body in bodies]
         records, message = lines.from_messages([each or b"" for each in messages])
         starts = np.searchsorted(message, np.arange(len(bodies) + 1))
 
@@ -85,7 +85,9 @@ def commit_posts(log: Log, decoder: Decoder, bodies: Sequence[bytes]) -> list[Re
 
         batch = decoder.records(records, np.full(len(records), times.now()), origin)
         rejected: list[list[dict[str, int | str]]] = [[] for _ in bodies]
-        refused = batch.events["reason"].is_valid().to_numpy()
+        refused = np.zeros(len(records), bool)
+        if batch.accepted < len(records):
+            refused |= batch.events["reason"].is_valid().to_numpy()
         for each in log.append(batch):
             body = message[each.row]
             rejected[body].append({"index": int(each.row - starts[body]), "reason": each.reason})

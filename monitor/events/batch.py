@@ -48,6 +48,8 @@ class Batch:
 
     @property
     def ignored(self) -> int:
+        if self.accepted == len(self.events):
+            return 0
         return int(pc.sum(self._is_other(), min_count=0).as_py())
 
     def rejections(self, limit: int | None = None) -> list[Rejection]:

@@ -1,19 +1,26 @@
 """Records to typed columns, through one SQL statement for every door."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from monitor import duck, times
-from monitor.events import instants, limits
+from monitor.events import instants, limits, lines
 from monitor.events.batch import SCHEMA, Batch
 from monitor.events.fields import Fields
 from monitor.mapping import KINDS, Mapping
 
 FEW_BYTES = 1 << 20
 MAX_AHEAD = 10 * times.MINUTE
+# Up to this many rows are cheaper as tuples, since Arrow takes a second statement.
+_FETCHED_ROWS = 400
+# Pieces of this size reuse freed memory, where larger ones would fault in new pages.
+_ARROW_ROWS = 16_384
+_ROW = pa.struct(SCHEMA)
 
 
 class Decoder:
@@ -34,8 +41,17 @@ class Decoder:
         layouts = map(mapping.layout, KINDS)
         for zone, date_format in {(each.timezone, each.date_format) for each in layouts}:
             instants.refuse_unknown(connection, zone, date_format)
-        self._from_json = self._json_query(())
-        self._prepared = ""
+        self._undamaged = True
+        self._relations: dict[tuple[Sequence[str], bool], duck.Relation] = {}
+        raw, fault, received = (f"unnest(string_split(${n}::VARCHAR, chr(30)))" for n in "123")
+        self._listed = duck.Prepared(
+            connection,
+            f"""WITH records AS (
+                SELECT raw, nullif(fault, '') AS fault, received::BIGINT AS received
+                FROM (SELECT {raw} AS raw, {fault} AS fault, {received} AS received)
+            ) FROM ({self._json_query()})""",
+        )
+        self.arrays = lines.Arrays(connection)
 
     def records(
         self,
@@ -49,30 +65,41 @@ class Decoder:
         `claimed` are the kinds that their file is said to hold, whatever their type.
         """
         text, fault = limits.as_text(records)
-        table = pa.table({"raw": text, "fault": fault, "received": received})
-        if len(table) and text.nbytes <= FEW_BYTES and not claimed:
-            events = self._few(table)
+        if len(text) and text.nbytes <= FEW_BYTES and not claimed:
+            events = self._few(text, fault, received)
         else:
+            table = pa.table({"raw": text, "fault": fault, "received": received})
             with duck.view(self.connection, "records", table):
-                events = self.run(self._json_query(claimed) if claimed else self._from_json)
+                events = self._many(claimed)
         return Batch(events, lambda rows: [(origin(row), records[row].as_py()) for row in rows])
 
-    def _few(self, table: pa.Table) -> pa.Table:
+    def _few(self, text: pa.Array, fault: pa.Array, received: NDArray[np.int64]) -> pa.Table:
         """Planning takes 10 ms, and DuckDB reuses a plan only if its input is in parameters."""
-        if not self._prepared:
-            self._prepared = f"decode_{id(self)}"
-            raw, fault, received = (f"unnest(string_split(${n}::VARCHAR, chr(30)))" for n in "123")
-            self.connection.execute(
-                f"""PREPARE {self._prepared} AS WITH records AS (
-                    SELECT raw, nullif(fault, '') AS fault, received::BIGINT AS received
-                    FROM (SELECT {raw} AS raw, {fault} AS fault, {received} AS received)
-                ) FROM ({self._from_json})"""
-            )
-        columns = ", ".join(_joined(column) for column in table.columns)
-        return self.run(f"EXECUTE {self._prepared}({columns})")
+        # A list that is shorter than the others is unnested as if it ended in NULLs.
+        faults = _joined(fault) if fault.null_count < len(fault) else ""
+        call = self._listed.call(_joined(text), faults, "\x1e".join(map(str, received.tolist())))
+        if len(text) > _FETCHED_ROWS:
+            return self.run(call)
+        rows = self.connection.execute(call).fetchall()
+        return pa.Table.from_struct_array(pa.array(rows, _ROW))
+
+    def _many(self, claimed: Sequence[str]) -> pa.Table:
+        """Allowing for damaged JSON costs a copy of every value, so it waits for the first."""
+        if self._undamaged:
+            with suppress(duckdb.InvalidInputException):
+                return _events(self._relation(claimed))
+            self._undamaged = False
+        return _events(self._relation(claimed))
+
+    def _relation(self, claimed: Sequence[str]) -> duck.Relation:
+        """Kept, since making one takes 5 ms. Each run reads what `records` then is."""
+        key = tuple(claimed), self._undamaged
+        if key not in self._relations:
+            self._relations[key] = self.connection.sql(self._json_query(*key))
+        return self._relations[key]
 
     def run(self, query: str) -> pa.Table:
-        return self.connection.sql(query).to_arrow_table().cast(SCHEMA)
+        return _events(self.connection.sql(query))
 
     def query(self, fields: str) -> str:
         """The statement that decodes a query that `Fields` made."""
@@ -84,14 +111,18 @@ class Decoder:
             max_covariates=limits.MAX_RECORD_COVARIATES,
         )
 
-    def _json_query(self, claimed: Sequence[str]) -> str:
-        return self.query(Fields(self.mapping, claimed).query()("records"))
+    def _json_query(self, claimed: Sequence[str] = (), undamaged: bool = False) -> str:
+        return self.query(Fields(self.mapping, claimed).query()("records", undamaged))
 
 
-def _joined(column: pa.ChunkedArray) -> str:
-    """The values as one literal. JSON forbids the separator and NUL, and their stand-in too."""
-    values = column.cast(pa.large_string()).fill_null("").to_pylist()
-    text = "\x1e".join(values)
-    if text.count("\x1e") >= len(values):
-        text = "\x1e".join(value.replace("\x1e", "\x01") for value in values)
-    return duck.literal(text.replace("\0", "\x01"))
+def _events(relation: duck.Relation) -> pa.Table:
+    events = relation.to_arrow_table(_ARROW_ROWS)
+    return events if events.schema == SCHEMA else events.cast(SCHEMA)
+
+
+def _joined(column: pa.Array) -> str:
+    """The values as one text. JSON forbids the separator, and its stand-in too."""
+    values = [value or "" for value in column.to_pylist()]
+    if "\x1e" in "".join(values):
+        values = [value.replace("\x1e", "\x01") for value in values]
+    return "\x1e".join(values)

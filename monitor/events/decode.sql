@@ -26,10 +26,10 @@ judged AS (
                 END
             WHEN stamped > received + {max_ahead}
                 THEN 'timestamp is over 10 minutes after the event was received'
-            WHEN greatest(
-                strlen(user_id), strlen(event_id), strlen(refund_of), strlen(arm),
-                strlen(experiment), strlen(currency)
-            ) > {max_id} THEN 'an id or name is longer than {max_id} bytes'
+            WHEN strlen(user_id) > {max_id} OR strlen(event_id) > {max_id}
+                OR strlen(refund_of) > {max_id} OR strlen(arm) > {max_id}
+                OR strlen(experiment) > {max_id} OR strlen(currency) > {max_id}
+                THEN 'an id or name is longer than {max_id} bytes'
             WHEN kind = 'impression' THEN
                 CASE
                     WHEN arm IS NULL THEN 'arm is missing'

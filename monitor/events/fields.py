@@ -51,8 +51,11 @@ class Fields:
         present = duck.one_row(self.table.connection, f"SELECT {found} FROM ({types})")
         return [kind for kind, there in zip(self.layouts, present, strict=True) if there]
 
-    def query(self, kinds: Sequence[str] = KINDS) -> Callable[[str], str]:
-        """Makes the query for a source, which has `received` and `fault` and the records."""
+    def query(self, kinds: Sequence[str] = KINDS) -> Callable[[str, bool], str]:
+        """Makes the query for a source, which has `received` and `fault` and the records.
+
+        Its arguments are those of `Paths.select`.
+        """
         layouts = {kind: self.layouts[kind] for kind in kinds if kind in self.layouts}
 
         def each_kind(sql: Callable[[Layout], str], only: Sequence[str] = KINDS) -> str:
@@ -73,7 +76,7 @@ class Fields:
         kind, left_out, type_ = self._kind(), self._left_out(), self._type()
         fault = "fault" if self.table else f"coalesce(fault, {_NOT_AN_OBJECT})"
         columns = ", ".join(f'{texts[field]} AS "{field}"' for field in FIELDS)
-        return lambda source: (
+        return lambda source, undamaged: (
             f"""
             SELECT *, ({stamped})::BIGINT AS stamped, ({units})::INTEGER AS units FROM (
                 SELECT
@@ -82,7 +85,7 @@ class Fields:
                 FROM (
                     SELECT *, {kind} AS kind FROM (
                         SELECT *, {type_} AS type, {fault} AS unread
-                        FROM {self.paths.select(source)}
+                        FROM {self.paths.select(source, undamaged)}
                     )
                 )
             )"""
@@ -112,7 +115,7 @@ class Fields:
             # The exact spelling is tried first because it is nearly always there, and cheap.
             cases.insert(0, f"WHEN type = {duck.literal(shown.types[0])} THEN 'impression'")
         return f"""CASE WHEN unread IS NOT NULL THEN NULL {" ".join(cases)}
-            WHEN ascii(type) NOT IN {_OPENERS} THEN 'other' END"""
+            WHEN unicode(type) NOT IN {_OPENERS} THEN 'other' END"""
 
     def _filters(self, layout: Layout) -> dict[str, str]:
         """A condition for each key of `where`. A damaged record passes, to be rejected."""
@@ -208,7 +211,7 @@ class Fields:
         # An id in braces is text, so only such a value is worth a second parse.
         ids = paths.types([path for field in _IDS for path in layout.paths(field)])
         nested = [
-            f"if(ascii({text}) IN {_OPENERS}, {kind} != 'VARCHAR', false)" for text, kind in ids
+            f"if(unicode({text}) IN {_OPENERS}, {kind} != 'VARCHAR', false)" for text, kind in ids
         ]
         if nested:
             reasons[" OR ".join(nested)] = "'an id, arm or experiment is a list or an object'"

@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +19,32 @@ from monitor.events.items import Rows, between
 _PIECE = 1 << 18
 
 
+class Arrays:
+    """Takes JSON arrays apart."""
+
+    def __init__(self, connection: duck.Connection) -> None:
+        self._connection = connection
+        self._items = duck.Prepared(
+            connection,
+            """SELECT try(json_array_length(text)) AS size, CASE WHEN size <= $2::VARCHAR::BIGINT
+                THEN encode(array_to_string(json_extract(text, '$[*]'), chr(10))) END
+            FROM (SELECT $1::VARCHAR AS text)""",
+        )
+
+    def listed(self, array: bytes, limit: int) -> tuple[int | None, bytes | None]:
+        """How many items there are, if it is undamaged, and up to `limit` of them as lines."""
+        try:
+            call = self._items.call(array.decode(), str(limit))
+        except UnicodeDecodeError:
+            return None, None
+        return duck.one_row(self._connection, call)
+
+
 def split(block: bytes) -> tuple[pa.Array, Rows, int]:
     """The lines that are not blank, each with its line feed; their numbers from 0; and how many
     lines there are in all."""
-    every = between(block, starts_of(block))
-    return *_filled(every), len(every)
+    cuts = starts_of(block)
+    return *_filled(block, cuts), len(cuts) - 1
 
 
 def starts_of(block: bytes) -> Rows:
@@ -41,31 +63,26 @@ def from_messages(messages: Sequence[bytes]) -> tuple[pa.Array, Rows]:
 
     Gives each record's message too.
     """
-    whole = pa.array(messages, pa.large_binary())
-    if not (np.frombuffer(whole.buffers()[2], np.uint8) == ord("\n")).any():
-        return _filled(whole)
+    whole = b"".join(messages)
+    if b"\n" not in whole:
+        return _filled(whole, _cuts(messages))
     parts = [_records(message) for message in messages]
-    records, rows = _filled(pa.array([each for part in parts for each in part], pa.large_binary()))
+    every = [each for part in parts for each in part]
+    records, rows = _filled(b"".join(every), _cuts(every))
     return records, np.repeat(np.arange(len(parts)), [len(part) for part in parts])[rows]
 
 
-def from_body(connection: duck.Connection, body: bytes, limit: int) -> bytes | None:
+def from_body(arrays: Arrays, body: bytes, limit: int) -> bytes | None:
     """A request's body as a message, its array as lines. None if it has over `limit` events."""
     body = body.removeprefix(codecs.BOM_UTF8).strip()
     if body.startswith(b"[") and body.endswith(b"]"):
-        size, listed = duck.one_row(
-            connection,
-            f"""SELECT try(json_array_length(text)) AS size, CASE WHEN size <= {limit}
-                THEN encode(array_to_string(json_extract(text, '$[*]'), chr(10))) END
-            FROM (SELECT try(decode($1)) AS text)""",
-            [body],
-        )
+        size, listed = arrays.listed(body, limit)
         if size is not None:
-            return None if size > limit else bytes(listed or b"")
+            return None if size > limit else listed or b""
         if items.are_in(body):
             with suppress(MonitorError):  # then the whole body is rejected
                 body = _as_lines(body)
-    return None if body.count(b"\n") >= limit else body
+    return None if len(body) >= limit and body.count(b"\n") >= limit else body
 
 
 def _as_lines(array: bytes) -> bytes:
@@ -86,8 +103,15 @@ def _records(message: bytes) -> list[bytes]:
     return [message]  # one event, laid out over several lines
 
 
-def _filled(records: pa.Array) -> tuple[pa.Array, Rows]:
-    kept = pc.equal(pc.binary_slice(records, 0, 1), b"{").to_numpy(zero_copy_only=False)
+def _cuts(pieces: Sequence[bytes]) -> Rows:
+    return np.fromiter(accumulate(map(len, pieces), initial=0), np.intp, len(pieces) + 1)
+
+
+def _filled(block: bytes, cuts: Rows) -> tuple[pa.Array, Rows]:
+    """The pieces between the cuts that are not blank, and their numbers."""
+    records, starts = between(block, cuts), cuts[:-1]
+    kept = starts < cuts[1:]
+    kept[kept] = np.frombuffer(block, np.uint8)[starts[kept]] == ord("{")
     others = np.flatnonzero(~kept)
     if not others.size:
         return records, np.arange(len(records))

@@ -38,7 +38,7 @@ class _Holder:
     def value(self, key: str) -> str:
         if key not in self.keys:
             self.keys.append(key)
-        return f"nullif({self.found}[{self.keys.index(key) + 1}], '')"
+        return f"{self.found}_{self.keys.index(key) + 1}"
 
     def as_json(self) -> str:
         text = self.text
@@ -107,17 +107,27 @@ class Paths:
             if name and name not in paths
         }
 
-    def select(self, source: str) -> str:
-        """The source, with the columns that the SQL given so far needs."""
+    def select(self, source: str, undamaged: bool = False) -> str:
+        """The source, with the columns that the SQL given so far needs.
+
+        If its JSON is said to be undamaged, any that is damaged makes the query fail.
+        """
+        guard = "" if undamaged else "try"
         for depth in sorted({holder.depth for holder in self._holders.values()}):
             level = [holder for holder in self._holders.values() if holder.depth == depth]
             made = [f"{each.as_json()} AS {each.json}" for each in level if each.json != each.text]
             found = [
-                f"try(json_extract_string({each.json}, "
+                f"{guard}(json_extract_string({each.json}, "
                 f"[{', '.join(map(pointer, each.keys or ['']))}])) AS {each.found}"
                 for each in level
             ]
-            for columns in filter(None, (made, found)):
+            # Each has a column, since DuckDB would work it out again in every CASE that uses it.
+            values = [
+                f"nullif({each.found}[{at}], '') AS {each.value(key)}"
+                for each in level
+                for at, key in enumerate(each.keys, 1)
+            ]
+            for columns in filter(None, (made, found, values)):
                 source = f"(SELECT *, {', '.join(columns)} FROM {source})"
         return source
 
