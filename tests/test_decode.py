@@ -7,7 +7,7 @@ import pytest
 
 from monitor import duck, times
 from monitor.events import lines
-from monitor.events.decode import Decoder
+from monitor.events.decode import FEW_BYTES, Decoder
 from monitor.experiment import Mapping
 from tests import logs
 from tests.logs import gave, refunded, shown
@@ -136,3 +136,18 @@ def test_damaged_records_never_raise_and_are_never_lost(seed):
     batch = decode(records)
     assert 0 < batch.accepted < len(records)
     assert batch.accepted + batch.ignored + len(batch.rejections()) == len(records)
+
+
+def test_large_batches_decode_as_small_ones_do_before_and_after_damage():
+    whole = [shown("it's", "A", 1), gave("é", 2), b"[1]", {"type": "impression", "user_id": [1]}]
+    damaged = [*whole, b'{"type": "donation"', b'{"a": "\x1e"}', b'{"a": "\0"}', b"\xff"]
+    with duck.connect(2) as connection:
+        decoder = Decoder(connection, Mapping())
+
+        def decoded(records):
+            array, _ = lines.from_messages([logs.encoded(record) for record in records])
+            return decoder.records(array, np.full(len(array), TEN), str).events.to_pylist()
+
+        for records in (whole, whole[::-1], damaged, whole):
+            copies = FEW_BYTES // sum(len(logs.encoded(record)) for record in records) + 1000
+            assert decoded(records * copies) == decoded(records) * copies

@@ -16,8 +16,6 @@ from monitor.mapping import KINDS, Mapping
 
 FEW_BYTES = 1 << 20
 MAX_AHEAD = 10 * times.MINUTE
-# Up to this many rows are cheaper as tuples, since Arrow takes a second statement.
-_FETCHED_ROWS = 400
 # Pieces of this size reuse freed memory, where larger ones would fault in new pages.
 _ARROW_ROWS = 16_384
 _ROW = pa.struct(SCHEMA)
@@ -78,8 +76,7 @@ class Decoder:
         # A list that is shorter than the others is unnested as if it ended in NULLs.
         faults = _joined(fault) if fault.null_count < len(fault) else ""
         call = self._listed.call(_joined(text), faults, "\x1e".join(map(str, received.tolist())))
-        if len(text) > _FETCHED_ROWS:
-            return self.run(call)
+        # As tuples, since asking for Arrow would take a second statement.
         rows = self.connection.execute(call).fetchall()
         return pa.Table.from_struct_array(pa.array(rows, _ROW))
 
