@@ -151,3 +151,15 @@ def test_large_batches_decode_as_small_ones_do_before_and_after_damage():
         for records in (whole, whole[::-1], damaged, whole):
             copies = FEW_BYTES // sum(len(logs.encoded(record)) for record in records) + 1000
             assert decoded(records * copies) == decoded(records) * copies
+
+
+def test_covariates_that_are_not_kept_are_still_checked():
+    given = [{"age": 1}, [1], dict.fromkeys(map(str, range(1001)), 1)]
+    records = [shown("u", "A", 1, covariates=each) for each in given]
+    array, _ = lines.from_messages([logs.encoded(record) for record in records])
+    with duck.connect(1) as connection:
+        decoder = Decoder(connection, Mapping(), keep_covariates=False)
+        events = decoder.records(array, np.full(len(array), TEN), str).events
+    assert events["covariates"].null_count == len(records)
+    assert events["reason"].null_count == 1
+    assert events.drop_columns("covariates") == decode(records).events.drop_columns("covariates")

@@ -22,7 +22,10 @@ _ROW = pa.struct(SCHEMA)
 
 
 class Decoder:
-    """Decodes with one mapping. `experiment` is given to impressions that name none."""
+    """Decodes with one mapping. `experiment` is given to impressions that name none.
+
+    Without `keep_covariates` they are checked all the same, but their column is left empty.
+    """
 
     def __init__(
         self,
@@ -30,12 +33,13 @@ class Decoder:
         mapping: Mapping,
         experiment: str | None = None,
         covariates: Sequence[str] = (),
+        keep_covariates: bool = True,
     ) -> None:
         self.connection = connection
         self.mapping = mapping
         # Were it filled in, a mistyped path would quietly make all experiments one.
         self.experiment = None if mapping.names("impression", "experiment") else experiment
-        self.covariates = covariates
+        self.covariates, self.keep_covariates = covariates, keep_covariates
         layouts = map(mapping.layout, KINDS)
         for zone, date_format in {(each.timezone, each.date_format) for each in layouts}:
             instants.refuse_unknown(connection, zone, date_format)
@@ -103,6 +107,7 @@ class Decoder:
         return duck.statement(__package__, "decode").format(
             fields=fields,
             default_experiment=duck.literal(self.experiment) if self.experiment else "NULL",
+            keep_covariates=self.keep_covariates,
             max_ahead=MAX_AHEAD,
             max_id=limits.MAX_ID_BYTES,
             max_covariates=limits.MAX_RECORD_COVARIATES,

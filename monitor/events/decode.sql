@@ -66,6 +66,7 @@ SELECT
     CASE WHEN reason IS NULL AND kind = 'donation' THEN nullif(upper(trim(currency)), '') END
         AS currency,
     CASE WHEN reason IS NULL AND kind = 'refund' THEN refund_of END AS refund_of,
-    CASE WHEN reason IS NULL AND kind = 'impression' THEN covariates END AS covariates,
+    CASE WHEN reason IS NULL AND kind = 'impression' AND {keep_covariates} THEN covariates END
+        AS covariates,
     reason
 FROM judged
