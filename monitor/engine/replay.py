@@ -83,8 +83,9 @@ def replay(
     ledger = Ledger(whole_input=True, registered_at=0)
     with duck.connect() as connection:
         read = _Input(connection.cursor(), keep=database is not None)
+        keep = bool(experiment.traits) or database is not None
         decoder = Decoder(
-            connection.cursor(), experiment.mapping, experiment.name, experiment.traits
+            connection.cursor(), experiment.mapping, experiment.name, experiment.traits, keep
         )
         recount = Recount(connection, experiment, read.spans(decoder, parts), ledger)
         if not ledger.impressions:

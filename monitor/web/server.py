@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -28,9 +28,19 @@ def address(listener: socket.socket) -> str:
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stopping = asyncio.Event()
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # the service stops all its parts itself
+
+    async def main_loop(self) -> None:
+        """Uvicorn's own wakes ten times a second, which is much of what an idle service costs."""
+        while not await self.on_tick(0):  # it sets the Date header
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.stopping.wait(), 1)
 
 
 async def run(app: ASGIApp, listener: socket.socket) -> None:
@@ -50,4 +60,5 @@ async def run(app: ASGIApp, listener: socket.socket) -> None:
         await asyncio.shield(serving)
     finally:
         server.should_exit = True
+        server.stopping.set()
         await serving
