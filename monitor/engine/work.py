@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
+import pyarrow as pa
+
 from monitor import duck, times
 from monitor.engine import close_job
 from monitor.engine.judges import Judges
@@ -82,3 +84,6 @@ class Work:
                 await in_thread(archive.expire, database, self.retention)
                 await in_thread(Outbox(database).drop_unsent, times.now() - times.DAY)
                 expire_at = time.monotonic() + EXPIRE_SECONDS
+            # Allocators keep what a burst needed, which can be more than all that is in use.
+            for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+                pool.release_unused()
