@@ -3,6 +3,8 @@
 `Recount` counts them once at the end, and `Sliding` as their users settle.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
@@ -22,6 +24,14 @@ _HASHED = """SELECT
     -- Rule 1: what makes two impressions of one user the same event.
     if(event_id IS NULL, hash(stamped * 64 + arm), hash(event_id)) AS key
 FROM arriving"""
+
+
+class Queue(NamedTuple):
+    """Rows of some users in order of entry, and when and in which arm they entered."""
+
+    rows: Ints
+    first: Ints
+    arm: Ints
 
 
 class Counter:
@@ -99,19 +109,22 @@ class Counter:
         refunds_for = times.NEVER if later_refunds else times.micros(self.experiment.window)
         return convert(self.experiment, users, self.gifts_of(users.person), rejected, refunds_for)
 
-    def in_order(self, users: Users) -> Ints:
-        """The rows of those who count, as they entered. Ties too come out alike on every run."""
+    def in_order(self, users: Users) -> Queue:
+        """Those who count, as they entered. Ties too come out alike on every run."""
         rows = np.flatnonzero(users.counted(self.experiment) & (users.first < times.NEVER))
-        return rows.take(order(users.first.take(rows)))
+        first = users.first.take(rows)
+        rows = rows.take(order(first))
+        first.sort()  # quicker than taking them in order
+        return Queue(rows, first, users.arm.take(rows).astype(np.int64))
 
-    def settled(self, users: Users, outcomes: Outcomes, rows: Ints) -> Settled:
+    def settled(self, users: Users, outcomes: Outcomes, queue: Queue) -> Settled:
         """Some of the users, as a rule sees them."""
+        rows, first, arm = queue
         converted, amount = outcomes.converted.take(rows), np.zeros(len(rows))
         amount[converted] = outcomes.billionths[rows[converted]] / BILLION
         values = pa.table({})
         if names := self.experiment.live_covariates:
             texts = covariates.extracted(self.connection, users.covariates.take(rows), names)
             values = covariates.numbers_and_words(self.connection, texts)
-        first, arm = users.first.take(rows), users.arm.take(rows).astype(np.int64)
         unread, early = outcomes.unread.take(rows), outcomes.early.take(rows)
         return Settled(first, arm, converted, amount, unread, early, values)

@@ -68,13 +68,13 @@ class Gifts:
 
     def add(self, events: pa.Table) -> pa.Table:
         """Keep those among some events that are new. Gives the old ones too."""
-        if events["arm"].null_count == 0:
-            return events[:0]
         names = events["experiment"]
         mine = pc.equal(names, self.name) if self.name else names.is_null()
-        if not pc.any(mine := pc.and_(mine, is_gift(events))).as_py():
+        # Only impressions have an arm, which is quicker to tell than a type.
+        if not pc.any(mine := pc.and_(mine, events["arm"].is_null())).as_py():
             return events[:0]
-        gifts = events.drop_columns(["arm", "covariates"]).filter(mine)
+        gifts = events.drop_columns(["arm", "covariates"]).filter(mine).combine_chunks()
+        gifts = gifts.filter(is_gift(gifts))
         if len(new := gifts.filter(pc.greater(gifts["position"], self.position))):
             self._buffer.append(new)
             self._buffered += len(new)

@@ -5,19 +5,18 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
 
 from monitor import duck, times
 from monitor.counting import accounts
 from monitor.counting.accounts import Totals
 from monitor.counting.audit import Audit, audit
-from monitor.counting.counter import Counter
+from monitor.counting.counter import Counter, Queue
 from monitor.counting.enrol import Impressions, Users, enrol
 from monitor.counting.gifts import Gifts
 from monitor.counting.ledger import Ledger
 from monitor.counting.period import period
-from monitor.counting.rows import Flags, Hashes, Ints, Rows, locate
+from monitor.counting.rows import Flags, Hashes, Rows, locate
 from monitor.counting.schedule import Settled
 from monitor.counting.shelf import Shelf
 from monitor.events import covariates
@@ -89,26 +88,25 @@ class Recount:
         return tally.model_copy(update={"counts": counts})
 
     @cached_property
-    def _in_order(self) -> Ints:
+    def _everyone(self) -> Queue:
         return self.counter.in_order(self._users)
 
-    def _rows(self, before: int) -> Ints:
-        users = self._users
-        counted = users.counted(self.counter.experiment) & (users.first < before)
-        return self._in_order[: np.count_nonzero(counted)]
+    def _queue(self, before: int) -> Queue:
+        size = self._everyone.first.searchsorted(before)
+        return Queue(*(column[:size] for column in self._everyone))
 
     def users(self, before: int, in_looks: bool = False) -> Settled:
         """Who entered before a time: after every refund, or as looks see them."""
         outcomes = self.counter.outcomes(self._users) if in_looks else self._outcomes
-        return self.counter.settled(self._users, outcomes, self._rows(before))
+        return self.counter.settled(self._users, outcomes, self._queue(before))
 
     def people(self, before: int) -> Hashes:
         """The hashes of the ids of `users`."""
-        return self._users.person[self._rows(before)]
+        return self._users.person[self._queue(before).rows]
 
     def traits(self, before: int) -> pa.Table:
         """The covariates and segments of `users`, as text, as they were on entry."""
         if not (names := self.counter.experiment.traits):
             return pa.table({})
-        objects = self._users.covariates.take(self._rows(before))
+        objects = self._users.covariates.take(self._queue(before).rows)
         return covariates.extracted(self.counter.connection, objects, names)

@@ -68,7 +68,8 @@ class Schedule:
 
         # The users after the last look are one more row, which carries over to the next call.
         arms, rows = len(self._users), len(ends) + 1
-        cell = np.repeat(np.arange(rows), np.diff([0, *ends, len(first)])) * arms + settled.arm
+        cell = np.repeat(np.arange(rows) * arms, np.diff([0, *ends, len(first)]))
+        cell += settled.arm
         users, conversions = (
             so_far + np.bincount(cells, minlength=rows * arms).reshape(rows, arms).cumsum(axis=0)
             for so_far, cells in ((self._users, cell), (self._conversions, cell[settled.converted]))

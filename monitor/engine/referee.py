@@ -51,10 +51,9 @@ class Referee:
         if self.began is None and len(settled.first):
             self.began = times.instant(int(settled.first[0]))
         due, gauge = self.schedule.add(settled), self._gauge
-        doubts = np.vstack([self._doubts, np.column_stack([settled.unread, settled.early])]).cumsum(
-            0
-        )
-        self._doubts = doubts[-1]
+        doubted = np.flatnonzero(settled.unread), np.flatnonzero(settled.early)
+        doubts = self._doubts + np.column_stack([rows.searchsorted(due.ends) for rows in doubted])
+        self._doubts = self._doubts + [len(rows) for rows in doubted]
         looks: list[Look] = []
         edges = [0, *due.ends]
         for start in range(0, len(due.ends), _BLOCK):
@@ -66,7 +65,7 @@ class Referee:
                     [gauge.add(settled, *span) for span in spans], due.conversions[rows]
                 )
             evidence, at = Evidence(due.users[rows], due.conversions[rows], normal), due.at[rows]
-            unread, early = doubts[due.ends[rows]].T
+            unread, early = doubts[rows].T
             trusted = health.trusted(self.experiment, evidence, at, unread, early, tally)
             looks += self.look(evidence, [times.instant(each) for each in at.tolist()], trusted)
             if self.closes_before is not None:

@@ -16,7 +16,7 @@ from monitor.mapping import KINDS, Mapping
 
 FEW_BYTES = 1 << 20
 MAX_AHEAD = 10 * times.MINUTE
-# Pieces of this size reuse freed memory, where larger ones would fault in new pages.
+# Pieces of this size can go to several threads, and reuse freed memory where larger ones would not.
 _ARROW_ROWS = 16_384
 _ROW = pa.struct(SCHEMA)
 
@@ -71,6 +71,7 @@ class Decoder:
             events = self._few(text, fault, received)
         else:
             table = pa.table({"raw": text, "fault": fault, "received": received})
+            table = pa.Table.from_batches(table.to_batches(_ARROW_ROWS), table.schema)
             with duck.view(self.connection, "records", table):
                 events = self._many(claimed)
         return Batch(events, lambda rows: [(origin(row), records[row].as_py()) for row in rows])
