@@ -111,7 +111,8 @@ async def probe(url, broker, db, heard):
     async def begin(names):
         """Experiments that are running, and one event short of a decision."""
         for name in names:
-            monitor.create({**LOAD, "name": name, "stopping": {"every": 100}}, db=db)
+            spec = {**LOAD, "name": name, "stopping": {"every": 100}}
+            (await client.post("/api/experiments", json=spec)).raise_for_status()
         await send([event for name in names for event in campaign(name)])
         for name in names:
             await until(f"/api/experiments/{name}", '"pending":100')

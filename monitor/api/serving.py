@@ -5,6 +5,7 @@ import gc
 import logging
 import re
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -83,7 +84,7 @@ def serve(
         await beside_http(work.run(database, lambda _: True, work.committed))
 
     with (
-        _rare_collections(),
+        _tuned_interpreter(),
         vitals.watching(),
         duck.connect(threads=1) as sql,
         server.listen(host, port) as listener,
@@ -104,14 +105,17 @@ def _retention(text: str) -> int:
 
 
 @contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Every Kafka record is an object, and by default a few hundred set off the collector."""
-    usual = gc.get_threshold()
+def _tuned_interpreter() -> Iterator[None]:
+    thresholds, turn = gc.get_threshold(), sys.getswitchinterval()
+    # Every Kafka record is an object, and by default a few hundred set off the collector.
     gc.set_threshold(200_000)
+    # After each call into NumPy, Arrow or SQL, a judge waits out the turn of whoever draws a chart.
+    sys.setswitchinterval(0.001)
     try:
         yield
     finally:
-        gc.set_threshold(*usual)
+        gc.set_threshold(*thresholds)
+        sys.setswitchinterval(turn)
 
 
 async def _signalled() -> None:

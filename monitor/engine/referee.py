@@ -53,7 +53,7 @@ class Referee:
         due, gauge = self.schedule.add(settled), self._gauge
         doubted = np.flatnonzero(settled.unread), np.flatnonzero(settled.early)
         doubts = self._doubts + np.column_stack([rows.searchsorted(due.ends) for rows in doubted])
-        self._doubts = self._doubts + [len(rows) for rows in doubted]
+        self._doubts += np.array([len(rows) for rows in doubted])
         looks: list[Look] = []
         edges = [0, *due.ends]
         for start in range(0, len(due.ends), _BLOCK):

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS, STILL_POLL_SECONDS = 0.25, 1
 # Between steps, so that many small commits are read together and several looks share a sweep.
 REST_SECONDS = 0.2
-JOB_POLL_SECONDS = 3
+JOB_POLL_SECONDS = 5
 JOB_RETRY_SECONDS = 60
 MERGE_SECONDS = 10
 EXPIRE_SECONDS = 3600

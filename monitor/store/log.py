@@ -22,7 +22,19 @@ MAX_NAMES = 10_000
 
 # Built once, since a small batch would spend longer on building them than on anything else.
 _HEAD = sa.select(log_head)
+_LOCKED_HEAD = _HEAD.with_for_update()
+_NEW_HEAD = log_head.update()
 _CHUNK = chunks.insert()
+_OFFSETS = sa.select(*partitions.c["topic", "partition", "next_offset"]).filter_by(
+    cluster=sa.bindparam("cluster")
+)
+# This condition is the fence: of two workers that read the same records, one stores them.
+_MOVE = partitions.update().filter_by(
+    cluster=sa.bindparam("its_cluster"),
+    topic=sa.bindparam("its_topic"),
+    partition=sa.bindparam("its_partition"),
+    next_offset=sa.bindparam("its_start"),
+)
 _NAME = sa.text(
     "INSERT INTO names (name, events, received_at) VALUES (:name, :events, :now) "
     "ON CONFLICT (name) DO UPDATE SET events = names.events + :events, received_at = :now"
@@ -145,7 +157,7 @@ class Log:
     def attach(self, source: KafkaSource, replace: bool = False) -> None:
         """From now on the log is complete only as far as a cut of these topics says."""
         with self.database.write() as connection:
-            row = connection.execute(sa.select(log_head).with_for_update()).one()
+            row = connection.execute(_LOCKED_HEAD).one()
             was = row.source and KafkaSource(**row.source)
             # A cut that left out a topic would settle users whose gifts are unread there.
             if was and not replace and not source.covers(was):
@@ -155,15 +167,15 @@ class Log:
                     "to stop reading that, add --replace-source"
                 )
             complete = row.complete if was else row.position
-            connection.execute(log_head.update().values(source=asdict(source), complete=complete))
+            connection.execute(_NEW_HEAD, {"source": asdict(source), "complete": complete})
 
     def mark_complete(self, source: KafkaSource, position: int, at: int) -> None:
         """Record a finished cut of a source, unless the log has gained another since."""
         with self.database.write() as connection:
-            row = connection.execute(sa.select(log_head).with_for_update()).one()
+            row = connection.execute(_LOCKED_HEAD).one()
             newer = (row.complete, row.complete_at) < (position, at)
             if newer and source.covers(KafkaSource(**row.source)):
-                connection.execute(log_head.update().values(complete=position, complete_at=at))
+                connection.execute(_NEW_HEAD, {"complete": position, "complete_at": at})
 
     def witnesses(self, cluster: str) -> dict[Partition, tuple[int, int]]:
         query = sa.select(partitions).where(
@@ -180,11 +192,9 @@ class Log:
             connection.execute(rewind.values(next_offset=0, witness_offset=None))
 
     def offsets(self, cluster: str) -> dict[Partition, int]:
-        query = sa.select(partitions).where(partitions.c.cluster == cluster)
         with self.database.read() as connection:
-            return {
-                (row.topic, row.partition): row.next_offset for row in connection.execute(query)
-            }
+            rows = connection.execute(_OFFSETS, {"cluster": cluster})
+            return {(row.topic, row.partition): row.next_offset for row in rows}
 
     def add_partitions(self, cluster: str, starts: Mapping[Partition, int]) -> None:
         """Begin to follow partitions at these offsets. Those already followed stay as they are."""
@@ -202,12 +212,6 @@ class Log:
 
 def _move(connection: sa.Connection, move: Move) -> None:
     witness = dict(zip(("witness_offset", "witness_sum"), move.witness or (), strict=False))
-    # This condition is the fence: of two workers that read the same records, one stores them.
-    moved = connection.execute(
-        partitions.update()
-        .filter_by(cluster=move.cluster, topic=move.topic, partition=move.partition)
-        .filter_by(next_offset=move.start)
-        .values(next_offset=move.end, **witness)
-    )
-    if not moved.rowcount:
+    place = {f"its_{key}": getattr(move, key) for key in ("cluster", "topic", "partition", "start")}
+    if not connection.execute(_MOVE, {**place, "next_offset": move.end, **witness}).rowcount:
         raise Overtaken

@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 IDLE = 4 * times.SECOND
 # How often to look for what other workers have stored: during a cut, and between cuts.
 POLL_SECONDS, IDLE_POLL_SECONDS = 0.25, 2
-LAG_SECONDS = 5
+LAG_SECONDS = 10
 STALL_SECONDS = 30
 # Longer than Kafka lets a transaction stay open, since one that is holds its partition back.
 GIVE_UP_SECONDS = 20 * 60
@@ -126,8 +126,7 @@ class Cutter:
                 if await self._passed(cut, woken):
                     await in_thread(self.log.mark_complete, self.source, cut.position, cut.at)
                     self.completed.fire()
-                    if cut.position < (await in_thread(self.log.head)).position:
-                        continue
+                    continue
             await woken(IDLE_POLL_SECONDS)
 
     async def _passed(self, cut: Cut, woken: Callable[[float], Awaitable[None]]) -> bool:

@@ -31,7 +31,8 @@ logger.setLevel(logging.WARNING)
 # Decoding and committing cost milliseconds a call, so fetches are gathered up to these limits.
 GATHER_MESSAGES = 30_000
 GATHER_BYTES = 16 << 20
-GATHER_SECONDS = 0.4
+GATHER_SECONDS = 0.5
+IDLE_SECONDS = 2
 # A decision waits for two commits, so they come sooner once they are worth their cost.
 BUSY_MESSAGES, BUSY_SECONDS = 500, 0.15
 # On a quiet topic each record would get a request of its own. aiokafka holds off for 0.1 s.
@@ -115,7 +116,8 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
             auto_offset_reset="none",
             max_partition_fetch_bytes=2 << 20,
             session_timeout_ms=int(conf.broker_session_timeout * 1000),
-            heartbeat_interval_ms=1000,
+            heartbeat_interval_ms=2000,
+            consumer_timeout_ms=2000,  # how often the fetcher wakes with no cause
             metadata_max_age_ms=5000,  # how soon an added partition is read
             **access.settings(),
         )
@@ -179,7 +181,7 @@ async def _gather(
         return []
     start = {tp: assignment.state_value(tp).position for tp in ours}
     runs = {tp: Run(tp.topic, tp.partition, start[tp], start[tp]) for tp in ours}
-    deadline, first_at, messages, size = time.monotonic() + 1, 0.0, 0, 0
+    deadline, first_at, messages, size = time.monotonic() + IDLE_SECONDS, 0.0, 0, 0
     while messages < GATHER_MESSAGES and size < GATHER_BYTES and assignment.active:
         if (wait := deadline - time.monotonic()) <= 0:
             break
