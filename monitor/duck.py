@@ -1,5 +1,6 @@
-"""In-memory DuckDB, set up alike wherever it decodes or counts."""
+"""In-memory DuckDB, set up alike wherever it is used."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,12 +17,18 @@ Relation = duckdb.DuckDBPyRelation
 
 
 @contextmanager
-def connect(threads: int | None = None) -> Iterator[Connection]:
-    """A private database that downloads nothing and spills to a private folder."""
+def connect(threads: int | None = None, hoards: bool = False) -> Iterator[Connection]:
+    """A private database that downloads nothing and spills to a private folder.
+
+    One that `hoards` a whole log spills early, or it would take most of the machine's memory.
+    """
     with tempfile.TemporaryDirectory(prefix="abmon-") as spill:
         config: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": spill}
         if threads:
             config["threads"] = threads
+        if hoards:
+            # Each thread needs room of its own to sort.
+            config["threads"], config["memory_limit"] = min(os.cpu_count() or 1, 4), "1500MB"
         with duckdb.connect(config=config) as connection:
             connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
             yield connection

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from statsmodels.stats.multitest import multipletests
 
 import monitor
-from monitor.counting import recount, shelf
+from monitor.counting import shelf
 from monitor.events import documents
 
 LINEAR = ["dim", "ols_adj", "ols_int", "cuped"]
@@ -341,7 +341,7 @@ def test_a_close_whose_impressions_wait_on_disk_gives_the_same_answer(tmp_path, 
     monitor.simulate(spec, to=tmp_path / "log", rate=0.2, users=3000)
     expected = monitor.replay(spec, tmp_path / "log", complete=True)
     monkeypatch.setattr(documents, "BLOCK_BYTES", 100_000)
-    monkeypatch.setattr(recount, "MEMORY_BYTES", 100_000)
+    monkeypatch.setattr(shelf, "MEMORY_BYTES", 100_000)
     monkeypatch.setattr(shelf, "SHARE_ROWS", 1000)
     assert monitor.replay(spec, tmp_path / "log", complete=True).estimates == expected.estimates
 

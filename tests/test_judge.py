@@ -3,10 +3,12 @@
 import time
 from random import Random
 
+import pyarrow as pa
 import pytest
 
 import monitor
 from monitor import times
+from monitor.counting import shelf
 from monitor.engine import judges, vitals
 from monitor.store import reading
 from monitor.store.log import KafkaSource
@@ -155,7 +157,7 @@ def test_a_judge_that_is_far_behind_takes_the_same_looks(db, tmp_path, monkeypat
     monkeypatch.setattr(reading, "SPAN_EVENTS", 100)
     monkeypatch.setattr(judges, "PILE", 150)
     monkeypatch.setattr(judges, "BUFFER_ROWS", 50)
-    monkeypatch.setattr(judges, "MEMORY_BYTES", 2000)
+    monkeypatch.setattr(shelf, "MEMORY_BYTES", 2000)
     spec = {**SPEC, "after_decision": "continue"}
     events = logs.messy(Random(3), users=600, minutes=900)
     with doors.service(db, spec) as service:
@@ -177,6 +179,17 @@ def test_a_pending_users_gift_with_no_readable_time_is_counted_as_rejected(db):
     with doors.service(db, SPEC) as service:
         service.feed([shown("u", "A", 0), gave("u", 1, timestamp="soon")])
         assert service.status().counts.rejected_donations == 1
+
+
+def test_covariates_that_nobody_listed_stay_in_no_judges_memory(sqlite_db, monkeypatch):
+    monkeypatch.setattr(shelf, "MEMORY_BYTES", 1)
+    spec = {**SPEC, "covariates": ["age"], "stopping": {"every": 50, "adjust": True}}
+    bulky = {"covariates": {"age": 1, "notes": "x" * 10_000}}
+    with doors.service(sqlite_db, spec) as service:
+        before = pa.total_allocated_bytes()
+        service.feed([shown(f"u{n}", "AB"[n % 2], 0, **bulky) for n in range(1000)])
+        assert sum(arm.pending for arm in service.status().arms) == 1000
+        assert pa.total_allocated_bytes() - before < 1_000_000
 
 
 def test_an_unnamed_gift_counts_in_every_experiment_that_its_user_is_in(db):

@@ -8,7 +8,6 @@ import pytest
 
 from monitor.counting import shelf
 from monitor.counting.rows import Ints, Rows, Texts, order, repeats
-from monitor.errors import MonitorError
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,9 @@ def test_a_shelf_holds_what_a_list_would(seed, monkeypatch):
         gone, wanted = (np.unique(random.choice(everyone, random.integers(n))) for n in (9, 90))
         kept.remove(gone)
         expected = sorted(row for row in expected + listed(rows) if row[0] not in gone.tolist())
-        if kept.bytes_in_memory > 3000:
+        if kept.spillable_bytes > 3000:
             kept.spill()
-            assert not kept.bytes_in_memory
+            assert not kept.spillable_bytes
 
         assert len(kept) == len(expected)
         assert listed(kept.find(wanted)) == [row for row in expected if row[0] in wanted.tolist()]
@@ -67,10 +66,11 @@ def test_a_shelf_holds_what_a_list_would(seed, monkeypatch):
         assert sum(len(share.people()) for share in shares) == len(dict(expected))
 
 
-def test_a_shelf_that_cannot_spill_says_where_and_loses_nothing(monkeypatch, tmp_path):
+def test_a_shelf_that_cannot_spill_says_where_and_loses_nothing(monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(shelf.tempfile, "tempdir", str(tmp_path / "gone"))
     kept = shelf.Shelf(Rows)
     kept.add(Rows(np.uint64([3, 4])))
-    with pytest.raises(MonitorError, match=r"cannot write to .*gone"):
-        kept.spill()
+    kept.spill()
+    assert str(tmp_path / "gone") in caplog.text
+    assert not kept.spillable_bytes  # or a worker would try again at once, for ever
     assert kept.find(np.uint64([4])).person.tolist() == [4]

@@ -25,6 +25,6 @@ def export(name: str, *, what: str, out: str | os.PathLike[str], db: Address = N
     """
     require(what in exports.TABLES, f"what must be one of {', '.join(exports.TABLES)}")
     sheets.options_for(out)
-    with Database(db) as database, duck.connect() as connection:
+    with Database(db) as database, duck.connect(hoards=True) as connection:
         table = exports.TABLES[what](connection, database, Registry(database).load(name))
         return Written(path=os.fspath(out), rows=sheets.write(table, out))

@@ -41,7 +41,7 @@ def send(
     streams = "://" in os.fspath(to)
     passed: Counter[str] = Counter()
     dropped: Counter[str] = Counter()
-    with duck.connect() as connection, sources.expanded(given) as parts:
+    with duck.connect(hoards=True) as connection, sources.expanded(given) as parts:
         decoder = Decoder(connection.cursor(), fields, experiment, covariates)
         connection.from_arrow(_OUTGOING.empty_table()).create("outgoing")
         # The service would read a record in any other form differently from us.

@@ -3,6 +3,7 @@
 `Recount` counts them once at the end, and `Sliding` as their users settle.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from monitor import duck, times
 from monitor.counting.convert import BILLION, Outcomes, convert
-from monitor.counting.enrol import Entrants, Impressions, Users
+from monitor.counting.enrol import Entrants, Impressions, Users, covariates_on_entry
 from monitor.counting.gifts import Accepted, Gifts, Rejected
 from monitor.counting.ledger import Ledger
 from monitor.counting.rows import Hashes, Ints, locate, order
@@ -22,7 +23,7 @@ from monitor.experiment import Experiment
 _HASHED = """SELECT
     hash(user_id) AS person,
     -- Rule 1: what makes two impressions of one user the same event.
-    if(event_id IS NULL, hash(stamped * 64 + arm), hash(event_id)) AS key
+    if(event_id IS NULL, hash(stamped, arm), hash(event_id)) AS key
 FROM arriving"""
 
 
@@ -55,13 +56,11 @@ class Counter:
         """Buffer a span that had these unnamed gifts, and move the clock. Gives its impressions."""
         impressions, arrivals = self.ledger.add(self.experiment, span)
         self.position = span.position
-        lateness = times.micros(self.experiment.lateness)
 
         def overdue(events: pa.Table) -> Ints:
             if not arrivals.any():
                 return np.zeros(len(events), np.int64)
-            arrived = arrivals[span.chunk_of(events)]
-            return np.where(arrived > events["stamped"].to_numpy() + lateness, arrived, 0)
+            return self._if_overdue(arrivals[span.chunk_of(events)], events["stamped"].to_numpy())
 
         for gifts in filter(len, (self.named.add(span.events), unnamed)):
             if len(rows := np.flatnonzero(arrived := overdue(gifts))):
@@ -72,7 +71,7 @@ class Counter:
             self.buffered += len(impressions)
         return impressions
 
-    def take_impressions(self, covariates: bool) -> Impressions:
+    def take_impressions(self, with_covariates: bool) -> Impressions:
         """Empty the buffer. Gives its impressions in order of person."""
         if not self._impressions:
             return Impressions.none()
@@ -81,7 +80,7 @@ class Counter:
         ids = shown.select(["user_id", "event_id", "stamped", "arm"])
         hashed = duck.query(self.connection, _HASHED, arriving=ids)
         columns = {name: table[name] for table in (shown, hashed) for name in table.column_names}
-        if not covariates:
+        if not with_covariates:
             columns["covariates"] = pa.nulls(len(shown))
         return Impressions.of(pa.table(columns)).by_person()
 
@@ -98,9 +97,14 @@ class Counter:
         """As an impression's `arrived`."""
         positions, clocks = np.array([(0, 0), *sorted(self.overdue.items())]).T
         places, known = locate(positions, gifts.position)
-        arrived = clocks[places]
-        lateness = times.micros(self.experiment.lateness)
-        return np.where(known & (arrived > gifts.stamped + lateness), arrived, 0)
+        return self._if_overdue(clocks[places] * known, gifts.stamped)
+
+    def _if_overdue(self, arrived: Ints, stamped: Ints) -> Ints:
+        return np.where(arrived > stamped + times.micros(self.experiment.lateness), arrived, 0)
+
+    def traits(self, shown: Impressions, users: Entrants, names: Sequence[str]) -> pa.Table:
+        """The named covariates of each user, as text, from their impressions."""
+        return covariates.extracted(self.connection, covariates_on_entry(shown, users), names)
 
     def outcomes(self, users: Entrants, later_refunds: bool = False) -> Outcomes:
         """Rule 7: a look sees only the refunds that are stamped by the end of the window."""
@@ -117,14 +121,13 @@ class Counter:
         first.sort()  # quicker than taking them in order
         return Queue(rows, first, users.arm.take(rows).astype(np.int64))
 
-    def settled(self, users: Users, outcomes: Outcomes, queue: Queue) -> Settled:
+    def settled(self, outcomes: Outcomes, traits: pa.Table, queue: Queue) -> Settled:
         """Some of the users, as a rule sees them."""
         rows, first, arm = queue
         converted, amount = outcomes.converted.take(rows), np.zeros(len(rows))
         amount[converted] = outcomes.billionths[rows[converted]] / BILLION
         values = pa.table({})
         if names := self.experiment.live_covariates:
-            texts = covariates.extracted(self.connection, users.covariates.take(rows), names)
-            values = covariates.numbers_and_words(self.connection, texts)
+            values = covariates.numbers_and_words(self.connection, traits.select(names).take(rows))
         unread, early = outcomes.unread.take(rows), outcomes.early.take(rows)
         return Settled(first, arm, converted, amount, unread, early, values)

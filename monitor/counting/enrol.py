@@ -12,11 +12,11 @@ from monitor import times
 from monitor.counting.period import period
 from monitor.counting.rows import (
     Arms,
-    Counts,
     Flags,
     Hashes,
     Ints,
     Rows,
+    SmallInts,
     Texts,
     between,
     changes,
@@ -55,9 +55,8 @@ class Entrants(Rows):
 class Users(Entrants):
     two_arms: Flags
     # Their distinct impressions, and how many of those were late.
-    impressions: Counts
-    late: Counts
-    covariates: Texts
+    impressions: SmallInts
+    late: SmallInts
 
     def entrants(self) -> Entrants:
         return Entrants(self.person, self.first, self.cutoff, self.arm)
@@ -93,7 +92,7 @@ def enrol(experiment: Experiment, shown: Impressions) -> Users:
     other_arm = inside & (shown.arm != arm.take(user)) & (stamped <= end)
     late = inside & (arrived > entered + experiment.settling)
 
-    def count(rows: Flags) -> Counts:
+    def count(rows: Flags) -> SmallInts:
         return np.bincount(user[rows], minlength=len(people)).astype(np.int32)
 
     # Rule 4: a donation may follow `max_impressions` impressions, and tie with the next.
@@ -106,18 +105,17 @@ def enrol(experiment: Experiment, shown: Impressions) -> Users:
         one_too_many = rows[most:][changes(owner)[:-most] & (owner[most:] == owner[:-most])]
         cutoff[user[one_too_many]] = stamped[one_too_many]
 
-    covariates = pa.nulls(len(people))
-    if shown.covariates.type != pa.null():
-        on_entry = np.flatnonzero(slot == entry.take(user))
-        covariates = _least_covariates(shown[on_entry], user[on_entry], len(people))
     two_arms = flagged(user[other_arm], len(people))
-    return Users(people, first, cutoff, arm, two_arms, impressions, count(late), covariates)
+    return Users(people, first, cutoff, arm, two_arms, impressions, count(late))
 
 
-def _least_covariates(shown: Impressions, user: Ints, users: int) -> Texts:
-    """Of impressions that tie for a user's first, the one whose covariates sort first counts."""
+def covariates_on_entry(shown: Impressions, users: Entrants) -> Texts:
+    """From these users' impressions. If several tie for the first, the least text counts."""
+    user = np.searchsorted(users.person, shown.person)
+    on_entry = (shown.stamped == users.first[user]) & (shown.arm == users.arm[user])
+    shown, user = shown[on_entry], user[on_entry]
     ties, _ = repeats(shown.person, shown.person, shown.covariates)
     stands = np.flatnonzero(~flagged(ties, len(shown)))
-    rows = np.full(users, -1)
+    rows = np.full(len(users), -1)
     rows[user[stands]] = stands
     return shown.covariates.take(pa.array(rows, mask=rows < 0))

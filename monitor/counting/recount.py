@@ -8,7 +8,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from monitor import duck, times
-from monitor.counting import accounts
+from monitor.counting import accounts, shelf
 from monitor.counting.accounts import Totals
 from monitor.counting.audit import Audit, audit
 from monitor.counting.counter import Counter, Queue
@@ -19,13 +19,9 @@ from monitor.counting.period import period
 from monitor.counting.rows import Flags, Hashes, Rows, locate
 from monitor.counting.schedule import Settled
 from monitor.counting.shelf import Shelf
-from monitor.events import covariates
 from monitor.events.span import Span
 from monitor.experiment import Experiment
 from monitor.result import Tally
-
-# Past this, impressions wait on disk.
-MEMORY_BYTES = 1 << 30
 
 
 class Recount:
@@ -44,13 +40,18 @@ class Recount:
             own = len(counter.add(span, counter.unnamed.add(span.events)))
             if ledger.whole_input:
                 self._note_outsiders(span.events, own)
-            shown.add(counter.take_impressions(covariates=bool(experiment.traits)))
-            if shown.bytes_in_memory > MEMORY_BYTES:
+            shown.add(counter.take_impressions(with_covariates=bool(experiment.traits)))
+            if shown.spillable_bytes > shelf.MEMORY_BYTES:
                 shown.spill()
         counter.flush_gifts()
-        parts = [enrol(experiment, share) for share in shown.shares()]
+        parts, traits = [], []
+        for share in shown.shares():
+            parts.append(users := enrol(experiment, share))
+            if experiment.traits:
+                traits.append(counter.traits(share, users, experiment.traits))
         del shown
-        self._users = Users.joined(parts)
+        # The shares are in order of person, so these two stay in step.
+        self._users, self._traits = Users.joined(parts), pa.concat_tables(traits or [pa.table({})])
         self._outcomes = counter.outcomes(self._users, later_refunds=True)
         self._sums: dict[int, tuple[Totals, Totals]] = {}
         self._audit: Audit | None = None
@@ -98,7 +99,7 @@ class Recount:
     def users(self, before: int, in_looks: bool = False) -> Settled:
         """Who entered before a time: after every refund, or as looks see them."""
         outcomes = self.counter.outcomes(self._users) if in_looks else self._outcomes
-        return self.counter.settled(self._users, outcomes, self._queue(before))
+        return self.counter.settled(outcomes, self._traits, self._queue(before))
 
     def people(self, before: int) -> Hashes:
         """The hashes of the ids of `users`."""
@@ -106,7 +107,4 @@ class Recount:
 
     def traits(self, before: int) -> pa.Table:
         """The covariates and segments of `users`, as text, as they were on entry."""
-        if not (names := self.counter.experiment.traits):
-            return pa.table({})
-        objects = self._users.covariates.take(self._queue(before).rows)
-        return covariates.extracted(self.counter.connection, objects, names)
+        return self._traits.take(self._queue(before).rows) if self._traits else self._traits

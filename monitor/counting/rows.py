@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 Hashes = NDArray[np.uint64]
 Ints = NDArray[np.int64]
-Counts = NDArray[np.int32]
+SmallInts = NDArray[np.int32]
 Arms = NDArray[np.int8]
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
@@ -23,7 +23,7 @@ Texts: TypeAlias = pa.Array
 _DTYPES: dict[object, str] = {
     Hashes: "u8",
     Ints: "i8",
-    Counts: "i4",
+    SmallInts: "i4",
     Arms: "i1",
     Flags: "?",
     Floats: "f8",

@@ -1,5 +1,6 @@
 """A growing set of rows, in which a few people's are found without reading the rest."""
 
+import logging
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,10 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.counting.rows import Flags, Hashes, Rows, rows_of
-from monitor.errors import MonitorError, first_line
+from monitor.errors import first_line
+
+logger = logging.getLogger(__name__)
 
 Kind = TypeVar("Kind", bound=Rows)
 
+# Past this, a recount or a worker moves impressions to disk.
+MEMORY_BYTES = 1 << 30
 # The longest run that merging makes, which bounds its pause and the memory that it needs.
 MERGE_ROWS = 1_500_000
 # About as many rows as stay in the processor's cache while they are worked on.
@@ -26,7 +31,7 @@ class _Run(Generic[Kind]):
     rows: Kind
     # None while all are kept.
     kept: Flags | None = None
-    on_disk: bool = False
+    spilled: bool = False
 
     def live(self, part: slice = slice(None)) -> Kind:
         return self.rows[part] if self.kept is None else self.rows[part][self.kept[part]]
@@ -96,13 +101,15 @@ class Shelf(Generic[Kind]):
             yield self.kind.joined(list(map(_Run.live, self._runs, parts)))
 
     @property
-    def bytes_in_memory(self) -> int:
-        runs = (run for run in self._runs if not run.on_disk)
+    def spillable_bytes(self) -> int:
+        runs = (run for run in self._runs if not run.spilled)
         return sum(column.nbytes for run in runs for column in vars(run.rows).values())
 
     def spill(self) -> None:
         """Move the rows to a file without a name, which the system reads back as needed."""
-        runs = [run for run in self._runs if not run.on_disk]
+        runs = [run for run in self._runs if not run.spilled]
+        for run in runs:
+            run.spilled = True
         batches = [pa.record_batch(vars(run.rows)) for run in runs]
         try:
             with tempfile.NamedTemporaryFile(prefix="abmon-") as file:
@@ -111,7 +118,8 @@ class Shelf(Generic[Kind]):
                         writer.write(batch)
                 with pa.memory_map(file.name) as mapped:
                     for run, batch in zip(runs, pa.ipc.open_stream(mapped), strict=True):
-                        run.rows, run.on_disk = self.kind.of(batch), True
+                        run.rows = self.kind.of(batch)
         except OSError as error:
+            # A decision matters more than the limit.
             folder = tempfile.gettempdir()
-            raise MonitorError(f"cannot write to {folder}: {first_line(error)}") from error
+            logger.warning("impressions stay in memory: %s: %s", folder, first_line(error))

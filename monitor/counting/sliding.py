@@ -20,6 +20,8 @@ from monitor.events.span import Span
 from monitor.experiment import Experiment
 from monitor.result import Tally
 
+_TRAIT_USERS = 50_000
+
 
 class Sliding:
     def __init__(self, experiment: Experiment, gifts: Gifts, registered_at: int) -> None:
@@ -64,7 +66,7 @@ class Sliding:
             self._period, self._pending = period(experiment), Shelf(Users)
             for share in self.window.shares():
                 self._pending.add(enrol(experiment, share))
-        if not (fresh := counter.take_impressions(covariates=bool(experiment.live_covariates))):
+        if not (fresh := counter.take_impressions(bool(experiment.live_covariates))):
             return
         self._earliest_buffered, self._due_at = times.NEVER, 0
         if settled := self._settled.find(fresh.people()):
@@ -79,17 +81,18 @@ class Sliding:
         self._pending.remove(before.person)
         self._pending.add(after)
 
-    def settle(self, before: int, audit: bool) -> tuple[Settled, Tally]:
+    def settle(self, before: int, thorough: bool) -> tuple[Settled, Tally]:
         """Settle the users who entered before a time. Gives them, and the tally after them.
 
-        Accounting for every gift takes longer the more there are, so without `audit` the last
-        account stands, unless the impressions have doubled since, or a gift may have been late.
+        Accounting for every gift takes longer the more there are, so unless `thorough` the last
+        account stands, until the impressions have doubled or a gift may have been late.
         """
         counter, experiment = self.counter, self.counter.experiment
         self.absorb()
         counter.flush_gifts()
         due = self._pending.where(lambda users: users.first < before)
         outcomes = counter.outcomes(due)
+        settled = counter.settled(outcomes, self._traits(due), counter.in_order(due))
         self._totals.add(experiment, due, outcomes)
         self._settled.add(due.entrants())
         self._givers.add(due.entrants()[outcomes.gave])
@@ -106,10 +109,19 @@ class Sliding:
             waiting.append(users.entrants())
             giving.append(users.entrants()[so_far.gave])
         grown = counter.ledger.impressions > 2 * self._audited_impressions
-        if audit or grown or self._audit is None or len(counter.overdue) > self._audited_overdue:
+        if thorough or grown or self._audit is None or len(counter.overdue) > self._audited_overdue:
             self._audit = self._audited_afresh(pending, waiting, giving)
         tally = accounts.tally(counter, self._totals, pending, self._audit, self._duplicates)
-        return counter.settled(due, outcomes, counter.in_order(due)), tally
+        return settled, tally
+
+    def _traits(self, due: Users) -> pa.Table:
+        """A few users at a time, since their impressions may be far too many for memory."""
+        if not (names := self.counter.experiment.live_covariates):
+            return pa.table({})
+        parts = (due[at : at + _TRAIT_USERS] for at in range(0, len(due) or 1, _TRAIT_USERS))
+        return pa.concat_tables(
+            self.counter.traits(self.window.find(users.person), users, names) for users in parts
+        )
 
     def _audited_afresh(
         self, pending: Totals, waiting: list[Entrants], giving: list[Entrants]

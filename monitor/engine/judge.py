@@ -81,7 +81,7 @@ class Judge:
         if self._stale and (hurry or refresh or (asked and self._may_have_ended(head))):
             self._sweep(counter.horizon, head)
         elif self._stale and self.users.can_settle(self.referee.schedule.wanted):
-            self._sweep(counter.horizon, head, audit=False)
+            self._sweep(counter.horizon, head, thorough=False)
         if self.referee.closes_before is None and (
             ending.past_end(entry.experiment, counter.ledger.clock.time)
             or self.silence.outlasts_end(entry, head)
@@ -97,11 +97,11 @@ class Judge:
         paused = now - self._heard_at >= PAUSE and now - self._swept_at >= 2 * PAUSE
         return self._stale and (paused or now - self._swept_at >= patience)
 
-    def _sweep(self, before: int, head: Head, close: bool = False, audit: bool = True) -> None:
+    def _sweep(self, before: int, head: Head, close: bool = False, thorough: bool = True) -> None:
         referee = self.referee
         after, decided = referee.looks, referee.decision
         with vitals.current().sweep_seconds.time():
-            looks, tally = referee.take(*self.users.settle(before, audit))
+            looks, tally = referee.take(*self.users.settle(before, thorough))
         self.tally = provisional.marked(tally, self.tally.marks)
         if close:
             referee.close(before)
@@ -117,7 +117,7 @@ class Judge:
         if looks and (moved_at := self.counter.ledger.clock.moved_at) > self._built_at:
             vitals.current().look_seconds.observe((times.now() - moved_at) / times.SECOND)
         self.unswept = 0
-        if audit:
+        if thorough:
             self._stale, self._swept_at = False, times.now()
         if decision:
             winner = decision.winner or "no winner"

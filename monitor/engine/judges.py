@@ -1,4 +1,4 @@
-"""A worker's judges, which share one reading of the log and one table of gifts."""
+"""A worker's judges, which share one reading of the log and one set of unnamed gifts."""
 
 import logging
 from collections import defaultdict
@@ -10,6 +10,7 @@ import duckdb
 import pyarrow.compute as pc
 
 from monitor import duck, times
+from monitor.counting import shelf
 from monitor.counting.gifts import Gifts
 from monitor.engine import vitals
 from monitor.engine.judge import Judge
@@ -29,8 +30,6 @@ STILL = 5 * times.SECOND
 # What all judges together may put off: events not yet enrolled, and events not yet swept.
 BUFFER_ROWS = 600_000
 PILE = 2_000_000
-# Past this, the impressions of pending users wait on disk.
-MEMORY_BYTES = 1 << 30
 # How old stored figures may grow while events flow: at least this, and this for each judge.
 STATUS_AGE, STATUS_AGE_EACH = 10 * times.SECOND, times.SECOND // 2
 # How long a step goes on refreshing figures before it looks for decisions again.
@@ -73,8 +72,8 @@ class Judges:
         while sum(judge.counter.buffered for judge in judges) > BUFFER_ROWS:
             max(judges, key=lambda judge: judge.counter.buffered).users.absorb()
         windows = [judge.users.window for judge in judges]
-        while sum(window.bytes_in_memory for window in windows) > MEMORY_BYTES:
-            max(windows, key=lambda window: window.bytes_in_memory).spill()
+        while sum(window.spillable_bytes for window in windows) > shelf.MEMORY_BYTES:
+            max(windows, key=lambda window: window.spillable_bytes).spill()
         piled = sum(judge.unswept for judge in judges) > PILE
         pile = sorted(judges, key=lambda judge: -judge.unswept)[: piled * (1 + len(judges) // 4)]
         patience = max(STATUS_AGE, STATUS_AGE_EACH * len(judges))

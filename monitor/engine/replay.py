@@ -81,7 +81,7 @@ def replay(
             "remove them with abmon delete --events"
         )
     ledger = Ledger(whole_input=True, registered_at=0)
-    with duck.connect() as connection:
+    with duck.connect(hoards=database is not None) as connection:
         read = _Input(connection.cursor(), keep=database is not None)
         keep = bool(experiment.traits) or database is not None
         decoder = Decoder(

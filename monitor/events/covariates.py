@@ -48,7 +48,8 @@ def extracted(connection: duck.Connection, objects: pa.Array, names: Sequence[st
     found = f"try(json_extract_string(text, [{', '.join(map(pointer, names))}]))"
     columns = ", ".join(f"found[{place}]" for place, _ in enumerate(names, 1))
     sql = f"SELECT {columns} FROM (SELECT {found} AS found FROM arriving)"
-    return duck.query(connection, sql, pa.table({"text": objects})).rename_columns(list(names))
+    texts = duck.query(connection, sql, pa.table({"text": objects})).columns
+    return pa.table([each.cast(pa.large_string()) for each in texts], list(names))
 
 
 def numbers_and_words(connection: duck.Connection, texts: pa.Table) -> pa.Table:

@@ -51,7 +51,7 @@ class Fields:
         present = duck.one_row(self.table.connection, f"SELECT {found} FROM ({types})")
         return [kind for kind, there in zip(self.layouts, present, strict=True) if there]
 
-    def query(self, kinds: Sequence[str] = KINDS) -> Callable[[str, bool], str]:
+    def query(self, kinds: Sequence[str] = KINDS) -> Callable[..., str]:
         """Makes the query for a source, which has `received` and `fault` and the records.
 
         Its arguments are those of `Paths.select`.
@@ -76,7 +76,7 @@ class Fields:
         kind, left_out, type_ = self._kind(), self._left_out(), self._type()
         fault = "fault" if self.table else f"coalesce(fault, {_NOT_AN_OBJECT})"
         columns = ", ".join(f'{texts[field]} AS "{field}"' for field in FIELDS)
-        return lambda source, undamaged: (
+        return lambda source, undamaged=False: (
             f"""
             SELECT *, ({stamped})::BIGINT AS stamped, ({units})::INTEGER AS units FROM (
                 SELECT

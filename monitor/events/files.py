@@ -72,7 +72,7 @@ def _batches(decoder: Decoder, part: Opened, lenient: Sequence[str] | None) -> I
     for start in range(1, lines + 1, BLOCK_ROWS):
         block = f"FROM cells WHERE line >= {start} AND line < {start + BLOCK_ROWS}"
         source = f"(SELECT *, {times.now()} AS received, NULL::VARCHAR AS fault {block})"
-        events = decoder.run(decoder.query(query(source, False)))
+        events = decoder.run(decoder.query(query(source)))
         yield Batch(events, partial(_trace, table, block))
     if table.broken:
         yield _broken(table, claimed[0] if len(claimed) == 1 else None)
