@@ -125,7 +125,9 @@ class Judges:
 
     def _feed(self, judges: list[Judge], after: int, head: Head) -> None:
         self._fed_at = times.now()
-        span = reading.read(self.database, after, head, [judge.entry.name for judge in judges])
+        names = [judge.entry.name for judge in judges]
+        adjusting = any(judge.entry.experiment.live_covariates for judge in judges)
+        span = reading.read(self.database, after, head, names, () if adjusting else ["covariates"])
         events, nothing = by_experiment(span.events), span.events[:0]
         gifts_from = None
         if unnamed := events.get(UNNAMED, nothing):

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 # Stands for the experiment of gifts that name none. No experiment has an empty name.
 UNNAMED = ""
+# Up to this many, a pass over the events for each name is quicker than sorting them.
+_FEW_NAMES = 4
 
 
 @dataclass(frozen=True)
@@ -52,5 +54,7 @@ def by_experiment(events: pa.Table) -> dict[str, pa.Table]:
     names, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
     if len(names) <= 1:
         return dict.fromkeys(names, events)
+    if len(names) <= _FEW_NAMES:
+        return {name: events.filter(codes == code) for code, name in enumerate(names)}
     rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
     return {name: events.take(own) for name, own in zip(names, rows, strict=True)}

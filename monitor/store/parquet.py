@@ -1,5 +1,7 @@
 """Tables as the bytes that the log stores."""
 
+from collections.abc import Collection
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -27,5 +29,12 @@ def encode(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def decode(parquet: bytes) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(parquet)).read(use_threads=False)
+def decode(parquet: bytes, skipping: Collection[str] = ()) -> pa.Table:
+    """The columns that are skipped come back empty."""
+    file = pq.ParquetFile(pa.BufferReader(parquet))
+    table = file.read(
+        [name for name in file.schema.names if name not in skipping], use_threads=False
+    )
+    for name in skipping:
+        table = table.append_column(name, pa.nulls(len(table)))
+    return table

@@ -30,15 +30,22 @@ _STORED = _AHEAD.with_only_columns(*chunks.c["position", "parquet"])
 _MERGED = sa.select(sa.func.max(volumes.c.position))
 
 
-def read(database: Database, after: int, head: Head, names: Collection[str]) -> Span:
+def read(
+    database: Database,
+    after: int,
+    head: Head,
+    names: Collection[str],
+    skipping: Collection[str] = (),
+) -> Span:
     """The next stretch past a position, going no further than `head`.
 
     It holds at least the events that name one of `names`, and those that name nothing.
+    The columns that are skipped come back empty.
     """
     with database.read() as connection:
         if after < min(connection.scalar(_MERGED) or 0, head.position):
-            return _from_volumes(connection, after, head, names)
-        return from_chunks(connection, after, head)
+            return _from_volumes(connection, after, head, names, skipping)
+        return from_chunks(connection, after, head, skipping)
 
 
 def spans(database: Database, head: Head, name: str) -> Iterator[Span]:
@@ -48,18 +55,24 @@ def spans(database: Database, head: Head, name: str) -> Iterator[Span]:
         yield (span := read(database, span.position, head, [name]))
 
 
-def from_chunks(connection: sa.Connection, after: int, head: Head) -> Span:
+def from_chunks(
+    connection: sa.Connection, after: int, head: Head, skipping: Collection[str] = ()
+) -> Span:
     ahead = {"after": after, "until": head.position}
     rows = connection.execute(_LISTING, {**ahead, "most": SPAN_CHUNKS}).all()
     taken = [Chunk(*row[:-1]) for row in _enough(rows)]
     end = taken[-1] if len(taken) < len(rows) or len(rows) == SPAN_CHUNKS else head
     stored = connection.execute(_STORED, {**ahead, "until": end.position})
-    tables = [positioned(parquet.decode(data), position) for position, data in stored]
+    tables = [positioned(parquet.decode(data, skipping), position) for position, data in stored]
     return Span(_joined(tables), tuple(taken), end.position, end.complete)
 
 
 def _from_volumes(
-    connection: sa.Connection, after: int, head: Head, names: Collection[str]
+    connection: sa.Connection,
+    after: int,
+    head: Head,
+    names: Collection[str],
+    skipping: Collection[str],
 ) -> Span:
     wanted = parts.c.experiment.in_([UNNAMED, *names])
     sizes = sa.select(sa.func.coalesce(sa.func.sum(parts.c.events), 0)).where(
@@ -71,9 +84,9 @@ def _from_volumes(
     ).all()
     first, last = rows[0].position, _enough(rows)[-1].position
 
-    def within(query: sa.Select[Any]) -> Iterator[pa.Table]:
+    def within(query: sa.Select[Any], skipping: Collection[str] = ()) -> Iterator[pa.Table]:
         for data in connection.scalars(query):
-            table = parquet.decode(data)
+            table = parquet.decode(data, skipping)
             place = table["position"]
             inside = pc.and_(pc.greater(place, after), pc.less_equal(place, head.position))
             yield table if pc.all(inside).as_py() else table.filter(inside)
@@ -84,7 +97,7 @@ def _from_volumes(
     ]
     events = sa.select(parts.c.parquet).where(parts.c.volume.between(first, last), wanted)
     end = taken[-1] if last < head.position else head
-    return Span(_joined(list(within(events))), tuple(taken), end.position, end.complete)
+    return Span(_joined(list(within(events, skipping))), tuple(taken), end.position, end.complete)
 
 
 def _enough(rows: Sequence[Any]) -> Sequence[Any]:

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 logger.setLevel(logging.WARNING)
 
 # Decoding and committing cost milliseconds a call, so fetches are gathered up to these limits.
-GATHER_MESSAGES = 30_000
+GATHER_MESSAGES = 60_000
 GATHER_BYTES = 16 << 20
 GATHER_SECONDS = 0.5
 IDLE_SECONDS = 2
