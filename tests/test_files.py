@@ -109,6 +109,7 @@ def test_every_form_of_one_log_gives_one_result(tmp_path, monkeypatch):
     (tmp_path / "windows.txt").write_bytes(
         b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n \r\n").strip()
     )
+    (tmp_path / "returns.jsonl").write_bytes(text.replace(b"\n", b"\r"))
     (tmp_path / "array.json").write_text(json.dumps(events, indent=2))
     frame = pd.DataFrame(events).assign(timestamp=lambda frame: pd.to_datetime(frame.timestamp))
     frame.to_parquet(tmp_path / "table.parquet")

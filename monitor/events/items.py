@@ -21,6 +21,7 @@ BLOCK_BYTES = 6 << 20
 # A list on the first line with an object below it is a damaged line, and not an array.
 _ARRAY = re.compile(rb"\s*\[(?![^\n]*\]\s*\n\s*\{)(?=\s*\]\s*\Z|\s*\{|\s*\n|[^\n]*,\s*\{)")
 _SPREAD = re.compile(rb'\s*\{\s*\n\s*"')
+_RETURNS = re.compile(rb"[^\n]*\}\r+\{")  # lines that end in a carriage return alone
 # The indent of the first item, if nothing inside an item can have the same.
 _INDENT = re.compile(rb'(?:\s*\n)?(?:([ \t]+)\{|\{(?![ \t\r]*\n"))')
 _MARKS = np.isin(np.arange(256), list(b'"[]{},'))
@@ -28,7 +29,7 @@ _MARKS = np.isin(np.arange(256), list(b'"[]{},'))
 
 def are_in(head: bytes) -> bool:
     """Whether JSON that begins so is laid out otherwise than as one record a line."""
-    return bool(_ARRAY.match(head) or _SPREAD.match(head))
+    return bool(_ARRAY.match(head) or _SPREAD.match(head) or _RETURNS.match(head))
 
 
 def read(name: str, stream: io.BufferedReader) -> Iterator[tuple[pa.Array, Rows]]:
