@@ -1,6 +1,7 @@
 """What a worker does for the experiments that it owns: judging, close jobs and upkeep."""
 
 import asyncio
+import ctypes
 import logging
 import time
 from collections.abc import Callable
@@ -84,6 +85,11 @@ class Work:
                 await in_thread(archive.expire, database, self.retention)
                 await in_thread(Outbox(database).drop_unsent, times.now() - times.DAY)
                 expire_at = time.monotonic() + EXPIRE_SECONDS
-            # Allocators keep what a burst needed, which can be more than all that is in use.
-            for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
-                pool.release_unused()
+            await in_thread(_give_memory_back)
+
+
+def _give_memory_back() -> None:
+    """Allocators keep what a burst needed, which can be more than all that is in use."""
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it, or needs it
+        trim(0)
